@@ -1,0 +1,63 @@
+"""`ledger demo`."""
+
+import tempfile
+from pathlib import Path
+
+import click
+
+from cli import options, printing
+
+_RUN = {
+    "dataset": "digits",
+    "clients": 5,
+    "partition": "nlss",
+    "rounds": 8,
+    "epochs": 3,
+    "budget": "10000.00",
+    "currency": "USD",
+    "device": "cpu",
+}
+
+
+@click.command()
+@click.option("--out", type=options.PATH, metavar="RUN", help="Keep the run in this folder.")
+def demo(out: Path | None) -> int:
+    """Train, verify and pay; then forge a copy and show it caught."""
+    from cli.watching import watch_training
+    from ledger.audit.verdict import Anchors, Scope
+    from ledger.audit.verify import verify
+    from ledger.home import Home
+    from ledger.payout.formats import render
+    from ledger.payout.report import payout
+    from ledger.run.forgery import forge
+    from ledger.run.simulation import train
+
+    with tempfile.TemporaryDirectory() as name:
+        # The forgery is signed by a key that is thrown away, never by the user's own.
+        scratch, throwaway = Path(name), Home(Path(name) / "home")
+        run, home = (out, Home()) if out else (scratch / "run", throwaway)
+        click.echo(
+            "1. Five clients train on digits. Clients 3 and 4 have 15% random labels, and client 5 has 30%."
+        )
+        watch_training(run, _RUN, home=home)
+
+        click.echo("\n2. An auditor replays every round.")
+        audit, report = payout(run, Anchors(home=home), Scope(device="cpu"))
+        status = printing.print_audit(audit)
+        if status or report is None:
+            return status
+        click.echo("\n3. Who is owed what.")
+        printing.write(render(report, "table"), None)
+
+        if out:
+            train(run := scratch / "run", _RUN, home=throwaway)
+        favoured = forge(run, scratch / "forged", throwaway.signer())
+        click.echo(
+            f"\n4. In a copy, the coordinator raises the scores of {favoured}, pays it more, and signs it all."
+        )
+        signed, replayed = (
+            verify(scratch / "forged", Anchors(home=throwaway), Scope(level, device="cpu"))
+            for level in ("chain", "full")
+        )
+        click.echo(f"Signatures and links alone say: {signed.verdict}. The replay says:")
+        return 0 if printing.print_audit(replayed) == 1 else 1

@@ -1,0 +1,105 @@
+"""Evidence that travels: bundles, checkpoints and receipts."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cli import options, printing
+from fl_core.errors import InputError
+
+
+@click.command()
+@options.source
+@click.option("-o", "--output", required=True, type=options.PATH, metavar="FILE", help="The bundle to write.")
+@click.option("--chain-only", is_flag=True, help="Leave the blobs out, so that the bundle can be published.")
+def export(source: str, output: Path, chain_only: bool) -> None:
+    """Write a ledger into one file, also while it is trained."""
+    from ledger.sources import bundle
+    from ledger.sources.locate import open_source
+
+    with open_source(source) as opened:
+        blocks = bundle.export(opened, output, chain_only=chain_only)
+    audience = "no blobs" if chain_only else "their blobs, which are for auditors only"
+    click.echo(f"wrote {output}: {blocks} blocks and {audience}")
+
+
+@click.command()
+@options.source
+@click.option(
+    "--extends", type=options.FILE, help="Add the proof that the ledger extends this older checkpoint."
+)
+@options.output
+def checkpoint(source: str, extends: Path | None, output: Path | None) -> None:
+    """Print the coordinator's signed checkpoint, to keep."""
+    from ledger.audit.forks import make_checkpoint
+    from ledger.chain.files import read_small
+    from ledger.sources.locate import open_source
+
+    with open_source(source) as opened:
+        note = make_checkpoint(opened, read_small(extends) if extends else None)
+    printing.write(note.encode(), output, overwrite=False)
+
+
+@click.command()
+@options.source
+@click.argument("member")
+@click.option(
+    "--round", "number", type=int, help="Default: the last round in which the member sent an update."
+)
+@options.output
+def receipt(source: str, member: str, number: int | None, output: Path | None) -> None:
+    """Print the proof that a member's update and score are recorded."""
+    from ledger.audit.receipts import make_receipt
+    from ledger.sources.locate import open_source
+
+    with open_source(source) as opened:
+        text = make_receipt(opened, member, number).model_dump_json(indent=2)
+    printing.write(f"{text}\n".encode(), output, overwrite=False)
+
+
+@click.command("check-receipt")
+@click.argument("file", type=options.FILE)
+@options.key
+@options.ledger_id
+@options.as_json
+def check_receipt(file: Path, as_json: bool, **given: Any) -> int:
+    """Check a receipt offline, and print what it proves."""
+    from ledger.audit import receipts
+
+    audit, proven = receipts.check_receipt(receipts.Receipt.read(file), options.anchors_of(given))
+    if as_json:
+        printing.print_json(audit.as_json() | proven)
+        return printing.EXIT_STATUS[audit.verdict]
+    status = printing.print_audit(audit)
+    for label, value in proven.items():
+        click.echo(f"{label:12}{value}")
+    return status
+
+
+@click.command()
+@click.argument("first", type=click.Path(exists=True, path_type=Path))
+@click.argument("second", type=click.Path(exists=True, path_type=Path))
+@options.key
+def compare(first: Path, second: Path, key: Path | None) -> None:
+    """Look for a fork between two ledgers or two checkpoints."""
+    from ledger.audit import forks
+    from ledger.chain.files import read_small
+    from ledger.home import Home, read_public_key
+    from ledger.sources.locate import open_source
+
+    ledgers = [
+        path.is_dir() or path.name == "ledger.db" or zipfile.is_zipfile(path) for path in (first, second)
+    ]
+    if all(ledgers):
+        with open_source(first) as one, open_source(second) as other:
+            agreement = forks.compare_ledgers(one, other)
+    elif any(ledgers):
+        raise InputError(
+            "to hold a ledger against a checkpoint, use `ledger verify SOURCE --checkpoint FILE`"
+        )
+    else:
+        trusted = [read_public_key(key)] if key else Home().trusted()
+        agreement = forks.compare_checkpoints(read_small(first), read_small(second), trusted)
+    click.echo(f"no fork: {agreement}")

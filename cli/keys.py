@@ -1,0 +1,58 @@
+"""`ledger keygen` and `ledger trust`."""
+
+from pathlib import Path
+
+import click
+
+from cli import options, printing
+
+
+@click.command()
+@options.output
+def keygen(output: Path | None) -> None:
+    """Make the coordinator's key if there is none, and print its public half."""
+    from ledger.chain.keys import fingerprint
+    from ledger.home import Home
+
+    home = Home()
+    news = "already holds" if home.key_file.exists() else "now holds"
+    public = home.signer().public
+    click.echo(
+        f"{home.key_file} {news} the key {fingerprint(public)}. Back it up, and never share it.", err=True
+    )
+    printing.write(home.public_key_file.read_bytes(), output, overwrite=False)
+
+
+@click.group()
+def trust() -> None:
+    """Manage the coordinators' keys that you trust."""
+
+
+@trust.command()
+@click.argument("file", type=options.FILE)
+def add(file: Path) -> None:
+    """Trust the public key in FILE."""
+    from ledger.chain.keys import fingerprint
+    from ledger.home import Home, read_public_key
+
+    Home().trust(key := read_public_key(file))
+    click.echo(f"trusted {fingerprint(key)}")
+
+
+@trust.command("list")
+def list_keys() -> None:
+    """Print the fingerprint of each trusted key."""
+    from ledger.chain.keys import fingerprint
+    from ledger.home import Home
+
+    for key in Home().trusted():
+        click.echo(fingerprint(key))
+
+
+@trust.command()
+@click.argument("fingerprint")
+def remove(fingerprint: str) -> None:
+    """Stop trusting a key."""
+    from ledger.home import Home
+
+    Home().distrust(fingerprint)

@@ -1,0 +1,77 @@
+"""The command group, and the mapping from errors to exit statuses."""
+
+import os
+import sqlite3
+import sys
+import traceback
+
+import click
+
+from cli import demo, evidence, keys, payout, show, train, verify
+from fl_core.errors import InputError
+from ledger.chain.errors import Invalid, Unproven, visible
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="fl-ledger")
+def ledger() -> None:
+    """An auditable contribution ledger for federated learning. Start with `ledger demo`.
+
+    \b
+    Exit status: 0 done or verified; 1 the ledger is wrong or damaged; 2 bad usage or input;
+    3 nothing wrong found, but not established; 130 interrupted.
+    """
+
+
+_VERBOSE = click.option("--verbose", is_flag=True, expose_value=False, help="Show a traceback on error.")
+_VERBOSE(ledger)
+for _command in (
+    *(
+        demo.demo,
+        train.train,
+        verify.verify,
+        payout.payout,
+        payout.statement,
+        show.show,
+        keys.keygen,
+        keys.trust,
+    ),
+    *(evidence.export, evidence.checkpoint, evidence.receipt, evidence.check_receipt, evidence.compare),
+):
+    ledger.add_command(_VERBOSE(_command))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        return ledger.main(arguments, "ledger", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted", err=True)
+        return 130
+    except Exception as error:
+        if "--verbose" in arguments:
+            traceback.print_exc()
+        status, message = _explain(error)
+        click.echo(f"error: {visible(message)}", err=True)
+        return status
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    if isinstance(error, Invalid | Unproven | InputError):
+        return {Invalid: 1, Unproven: 3, InputError: 2}[type(error)], str(error)
+    if isinstance(error, OSError):
+        return 2, f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    if isinstance(error, sqlite3.Error):
+        return 2, f"ledger.db: {error}"
+    return 2, f"{type(error).__name__}: {error} (--verbose shows where)"
+
+
+def main() -> None:
+    status = run(sys.argv[1:])
+    if "torch" in sys.modules:  # every file is closed and synced by now, and torch takes long to unload
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

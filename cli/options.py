@@ -1,0 +1,78 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fl_core.errors import InputError
+
+if TYPE_CHECKING:
+    from ledger.audit.verdict import Anchors, Scope
+
+Command = Callable[..., Any]
+
+PATH = click.Path(path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+source = click.argument("source")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+output = click.option("-o", "--output", type=PATH, metavar="FILE", help="Write to this file, not to stdout.")
+key = click.option("--key", type=FILE, help="The coordinator's public key. Default: the trust store's keys.")
+ledger_id = click.option("--ledger", "ledger_id", metavar="ID", help="The id that the ledger must have.")
+device = click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False), help="Default: auto."
+)
+
+
+def audit(command: Command) -> Command:
+    """The options of `verify`, which `payout` takes too."""
+    level = click.Choice(["chain", "spot", "full"], case_sensitive=False)
+    for option in (
+        device,
+        click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in."),
+        click.option("--level", type=level, default="full", show_default=True, help="How much to replay."),
+        click.option("--receipt", type=FILE, multiple=True, help="A receipt, whose checkpoint is used so."),
+        click.option(
+            "--checkpoint", type=FILE, multiple=True, help="A checkpoint that the ledger must extend."
+        ),
+        ledger_id,
+        key,
+    ):
+        command = option(command)
+    return command
+
+
+def anchors_of(options: dict[str, Any]) -> "Anchors":
+    from ledger.audit.verdict import Anchors
+    from ledger.chain.files import read_small
+    from ledger.home import read_public_key
+
+    pinned = options["ledger_id"]
+    if pinned is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", pinned.strip()):
+        raise InputError("--ledger takes the whole id: 64 hexadecimal digits")
+    notes = []
+    if options.get("checkpoint") or options.get("receipt"):
+        from ledger.audit.forks import checkpoint_note
+        from ledger.audit.receipts import Receipt
+
+        notes += [checkpoint_note(read_small(path)) for path in options["checkpoint"]]
+        notes += [Receipt.read(path).checkpoint_note for path in options["receipt"]]
+    return Anchors(
+        options["key"] and read_public_key(options["key"]), pinned and bytes.fromhex(pinned), notes
+    )
+
+
+def scope_of(options: dict[str, Any]) -> "Scope":
+    from ledger.audit.verdict import Scope
+
+    rounds = None
+    if (text := options.get("rounds")) is not None:
+        match = re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?", text.strip())
+        if not match or not (rounds := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise InputError(f"--rounds takes a round or a rising range such as 1-5, not {text!r}")
+    return Scope(
+        options["level"], rounds, options.get("resume", False), options["model"], options["device"] or "auto"
+    )

@@ -1,0 +1,79 @@
+"""`ledger payout` and `ledger statement`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cli import options, printing
+from fl_core.errors import InputError
+from ledger.payout.formats import FORMATS, render
+
+if TYPE_CHECKING:
+    from ledger.payout.report import Report
+
+
+def _format_option(names: tuple[str, ...]) -> Callable[[options.Command], options.Command]:
+    choice = click.Choice(names, case_sensitive=False)
+    return click.option("--format", "form", type=choice, help="Default: by the file's ending, or table.")
+
+
+@click.command()
+@options.source
+@options.audit
+@_format_option(FORMATS)
+@options.output
+def payout(source: str, form: str | None, output: Path | None, **given: Any) -> int:
+    """Verify a ledger, then say who is owed what."""
+    chosen = _chosen(form, output, FORMATS)
+    if chosen == "xlsx" and output is None and sys.stdout.isatty():
+        raise InputError("a workbook is not text; name a file with -o")
+    return _publish(source, given, output, lambda report: render(report, chosen))
+
+
+@click.command()
+@options.source
+@click.argument("member")
+@options.audit
+@_format_option(("table", "html"))
+@options.output
+def statement(source: str, member: str, form: str | None, output: Path | None, **given: Any) -> int:
+    """Verify a ledger, then say why a member gets its amount."""
+    from ledger.payout import wording
+    from ledger.payout.formats import html, table
+
+    def content(report: "Report") -> bytes:
+        if (payee := report.payees_by_id.get(member)) is None:
+            raise InputError(f"this ledger has no member {member}; `ledger show` lists them")
+        if _chosen(form, output, ("table", "html")) == "html":
+            return html.render(report, payee)
+        rule = ("Rule", wording.rule_in_words(report.genesis.rules))
+        lines = [("Member", member), *wording.statement(report, payee), rule, *wording.provenance(report)]
+        return table.table(("", ""), lines).encode()
+
+    return _publish(source, given, output, content)
+
+
+def _chosen(form: str | None, output: Path | None, names: tuple[str, ...]) -> str:
+    ending = output.suffix.lower().lstrip(".") if output else ""
+    return form or (ending if ending in names else "table")
+
+
+def _publish(
+    source: str, given: dict[str, Any], output: Path | None, content: Callable[["Report"], bytes]
+) -> int:
+    from ledger.payout.report import payout as pay
+
+    scope, place = options.scope_of(given), Path(source).resolve()
+    if output and (
+        output.resolve() in (place, place / "ledger.db") or output.resolve().parent == place / "blobs"
+    ):
+        raise InputError(f"{output} is part of the ledger; write the report elsewhere")
+    with printing.replay_progress(scope.level) as progress:
+        audit, report = pay(source, options.anchors_of(given), scope, progress=progress)
+    status = printing.print_audit(audit, err=True)
+    if report:
+        printing.write(content(report), output)
+    return status

@@ -1,0 +1,83 @@
+"""Results go to stdout, progress to stderr."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fl_core.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from ledger.audit.verdict import Audit
+
+EXIT_STATUS = {"verified": 0, "failed": 1, "incomplete": 3}
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, default=bytes.hex))
+
+
+def write(content: bytes, path: Path | None, *, overwrite: bool = True) -> None:
+    from ledger.chain.files import durable
+
+    if path is None:
+        click.echo(content, nl=False)
+        return
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder, or its folder does not exist")
+    if path.exists() and not overwrite:
+        if path.read_bytes() != content:
+            raise InputError(f"{path} exists, and evidence is never overwritten; choose another name")
+        return
+    with durable(path) as file:
+        file.write(content)
+
+
+def print_audit(audit: "Audit", *, err: bool = False) -> int:
+    """Returns the exit status."""
+    from ledger.audit.verdict import SIMULATED
+
+    lines = [
+        f"{audit.verdict.upper()} at level {audit.level}",
+        *(f"  {finding}" for finding in audit.findings),
+    ]
+    if chain := audit.chain:
+        lines += [f"ledger      {chain.id.hex()}", f"checkpoint  {chain.checkpoint}"]
+        lines += [f"note        {SIMULATED}"] if chain.genesis.simulated else []
+    lines += [f"note        {note}" for note in audit.notes]
+    lines += [f"not checked {part}" for part in audit.not_checked]
+    click.echo("\n".join(lines), err=err)
+    return EXIT_STATUS[audit.verdict]
+
+
+def progress_bar() -> "Progress":
+    """Drawn only on a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    return Progress(
+        *columns,
+        TextColumn("left"),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        speed_estimate_period=3600,
+        disable=not sys.stderr.isatty(),
+    )
+
+
+@contextmanager
+def replay_progress(level: str) -> Iterator[Callable[[int, int], None]]:
+    if level == "chain" or not sys.stderr.isatty():
+        yield lambda _done, _rounds: None
+        return
+    with progress_bar() as bar:
+        task = bar.add_task("replaying", total=None)
+        yield lambda done, rounds: bar.update(task, completed=done, total=rounds)

@@ -1,0 +1,1 @@
+"""Valuation: games, the coalition evaluator, Shapley estimators, DPVS and FedCM. It needs no ledger."""

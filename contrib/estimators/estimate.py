@@ -1,0 +1,64 @@
+"""The estimator interface.
+
+An estimate is a weighted sum of utilities, kept as its terms. An auditor can therefore total it again from
+other measurements of the same cells, and can tell how much each cell matters.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from contrib.games import Game, Table
+from contrib.meter import UNIT
+from contrib.rules import ScoringRules
+from fl_core import exact
+from fl_core.exact import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Brief:
+    rules: ScoringRules
+    seed: bytes
+    #: What all players earned in earlier rounds, summed over pots, and the rounds planned in all.
+    earned: float = 0.0
+    rounds: int = 1
+
+
+@dataclass(frozen=True)
+class Term:
+    table: Table
+    #: [player, coalition]: the numerator with which each of the table's rows counts for each player.
+    weights: Ints
+
+
+@dataclass(frozen=True)
+class Estimate:
+    terms: Sequence[Term]
+    denominator: int
+    #: [player, pot]: the variance that comes from sampling coalitions.
+    variance: Floats | float = 0.0
+
+
+Estimator = Callable[[Game, Brief], Estimate]
+
+
+def credits(game: Game, estimate: Estimate) -> Floats:
+    """[player, drawn sample]: each sample's part in a player's mean value on that sample's pot."""
+    sums = np.zeros((game.players, len(game.arena.chances)))
+    for term in estimate.terms:
+        sums[:, term.table.samples] += exact.integer_product(term.weights, term.table.utilities)
+    return sums[:, game.samples] * sample_weights(game)[game.samples] / estimate.denominator
+
+
+def sample_weights(game: Game) -> Floats:
+    """What one measurement unit on each sample adds to its pot's mean, with pruning undone."""
+    pots = game.arena.pots
+    return 1 / (game.arena.chances * (pots.sizes[pots.of_sample] * UNIT))
+
+
+def values(game: Game, estimate: Estimate) -> tuple[Floats, Floats]:
+    """[player, pot] values and their standard errors, those of pruning included (Horvitz-Thompson)."""
+    parts, pots = credits(game, estimate), game.arena.pots
+    pruning = pots.totals(parts * parts * (1 - game.arena.chances[game.samples]), game.samples)
+    return pots.totals(parts, game.samples), np.sqrt(estimate.variance + pruning)

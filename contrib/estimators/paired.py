@@ -1,0 +1,81 @@
+"""Paired permutations by shard: the default estimator.
+
+A permutation and its reverse give the exact Shapley value of a quadratic game, and a round's game is nearly
+quadratic. Each shard of the samples gets its own pair, so that what is left averages out at the cost of one
+pair. Further pairs are added while the error is above the rules' target.
+"""
+
+import numpy as np
+
+from contrib.estimators.enumeration import enumerate_all
+from contrib.estimators.estimate import Brief, Estimate, Term, credits
+from contrib.games import Game
+from fl_core import exact
+from fl_core.exact import Bools, Floats, Ints
+
+_ENUMERATE_UP_TO = 5  # 32 coalitions: fewer models than the shards' pairs would build, and no error
+
+
+def paired(game: Game, brief: Brief) -> Estimate:
+    if game.players <= _ENUMERATE_UP_TO or len(game.samples) < 2:
+        return enumerate_all(game, brief)
+    shards = _deal(game, brief.rules.shards)
+    terms: list[Term] = []
+    passes: list[Floats] = []
+    while True:
+        pairs = [
+            _pair(exact.permutation(brief.seed, f"pair {len(passes)} shard {index}", game.players))
+            for index in range(len(shards))
+        ]
+        asks = [(pair[0], game.samples[shard]) for pair, shard in zip(pairs, shards, strict=True)]
+        new = [Term(table, pair[1]) for table, pair in zip(game.tables(asks), pairs, strict=True)]
+        terms += new
+        passes.append(credits(game, Estimate(new, 2)))
+        mean, variance = _spread(game, shards, passes)
+        if len(passes) == brief.rules.effort or _precise_enough(mean, variance, brief):
+            return Estimate(terms, 2 * len(passes), variance)
+
+
+def _deal(game: Game, count: int) -> list[Ints]:
+    """Positions in `game.samples`, dealt like cards in order of pot and confidence, so shards are alike."""
+    order = np.lexsort((game.arena.confidence[game.samples], game.arena.pots.of_sample[game.samples]))
+    return [order[index::count] for index in range(min(count, len(order)))]
+
+
+def _pair(order: Ints) -> tuple[Bools, Ints]:
+    """The coalitions met along a permutation and then along its reverse, and each one's weights."""
+    players = len(order)
+    place, steps = np.argsort(order), np.arange(players)
+    coalitions = np.concatenate([place < np.arange(players + 1)[:, None], place >= steps[:0:-1, None]])
+    backward = np.concatenate([[0], np.arange(players + 1, 2 * players), [players]])
+    weights = np.zeros((players, 2 * players), np.int64)
+    for joiners, rows in ((order, np.arange(players + 1)), (order[::-1], backward)):
+        weights[joiners, rows[1:]] += 1
+        weights[joiners, rows[:-1]] -= 1
+    return coalitions, weights
+
+
+def _spread(game: Game, shards: list[Ints], passes: list[Floats]) -> tuple[Floats, Floats]:
+    """The [player, pot] values so far and their variance.
+
+    With one pair the variance comes from the spread between shards, which overstates it. With more it comes
+    from the spread between a shard's own pairs.
+    """
+    pots, count = game.arena.pots, len(passes)
+    parts = np.stack(passes, axis=1)
+    mean = pots.totals(exact.total(parts.swapaxes(1, 2)) / count, game.samples)
+    if count == 1:
+        pot_of = pots.of_sample[game.samples]
+        drawn = np.maximum(np.bincount(pot_of, minlength=len(pots)), 1)
+        deviations, factor = parts - (mean / drawn)[:, None, pot_of], len(shards) / (len(shards) - 1)
+    else:
+        deviations = parts - exact.total(parts.swapaxes(1, 2))[:, None] / count
+        factor = 1 / (count * (count - 1))
+    sums = np.concatenate([pots.totals(deviations[..., shard], game.samples[shard]) for shard in shards], 1)
+    return mean, exact.total((sums * sums).swapaxes(1, 2)) * factor
+
+
+def _precise_enough(mean: Floats, variance: Floats, brief: Brief) -> bool:
+    """Every round may use an equal part of the run's variance."""
+    allowed = float(brief.rules.error) * (brief.earned + float(exact.total(np.maximum(mean, 0).ravel())))
+    return bool(exact.total(variance).max() * brief.rounds <= allowed * allowed)

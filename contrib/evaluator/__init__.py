@@ -1,0 +1,1 @@
+"""Running many coalitions' models on the validation set: the meter that needs torch."""

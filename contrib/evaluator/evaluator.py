@@ -1,0 +1,161 @@
+"""The meter that measures.
+
+A cell's true value is the one that float64 gives. Cells are measured in float32, and again in float64 where
+float32 cannot be trusted: a near-tie of the judge, large or non-finite outputs, or an ill-conditioned model.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from contrib.evaluator.coalitions import Coalitions
+from contrib.evaluator.program import Program, plain_program
+from contrib.evaluator.rewriting import rewritten_program
+from contrib.meter import MAX_RATIO, TOLERANCE, UNIT, Grid
+from fl_core import exact
+from fl_core.aggregation import Mixture
+from fl_core.devices import true_float32
+from fl_core.exact import Floats, Ints
+from fl_core.modules import capture, layout_of, upload
+from fl_core.samples import Samples
+from fl_core.tasks import Task
+from fl_core.weights import Weights
+
+#: Both relative to 1 + the largest output. A margin under the first is a tie, and so judged wrong; float32
+#: does not decide a margin under the second.
+_TIE, _NEAR_TIE = 2.0**-30, 2.0**-16
+#: Outputs beyond the first are measured in float64; beyond the second they count as not finite.
+_LARGE, _UNBOUNDED = 64.0, 2.0**30
+_OUTPUTS_AT_ONCE = 2**24
+_SENTINELS = 16
+
+
+class Evaluator:
+    def __init__(
+        self,
+        module: nn.Module,
+        task: Task,
+        validation: Samples,
+        device: torch.device,
+        *,
+        rewrite: bool = True,
+    ) -> None:
+        self._module, self._task, self._device, self._rewrite = module, task, device, rewrite
+        self._x, self._y = upload(validation.x, device), upload(validation.y, device)
+        self._programs: dict[torch.dtype, Program] = {}
+        self._loaded: dict[torch.dtype, Coalitions] = {}
+        self._dtype = torch.float32
+
+    def cells(self, grids: Sequence[Grid]) -> list[Ints]:
+        results = []
+        for grid in grids:
+            if not grid.mixture.updates:
+                self._choose_precision(grid.mixture)
+        for grid, readings in zip(grids, self._read(grids, self._dtype), strict=True):
+            cells, unsure = readings[:-1], readings[-1].astype(bool)
+            if self._dtype == torch.float32 and unsure.any():
+                cells[:, unsure] = self.pick(grid, unsure, precise=True)
+            results.append(cells)
+        return results
+
+    def pick(self, grid: Grid, wanted: exact.Bools, *, precise: bool = False) -> Ints:
+        """[quantity, cell] for the cells that a [coalition, sample] mask picks, in float64 if `precise`."""
+        rows = np.flatnonzero(wanted.any(axis=1))
+        parts = [replace(grid, mix=grid.mix[[row]], samples=grid.samples[wanted[row]]) for row in rows]
+        found = [cells[:-1] for cells in self._read(parts, torch.float64)] if precise else self.cells(parts)
+        return np.concatenate([cells[:, 0] for cells in found], axis=1)
+
+    def ratios(self, mixture: Mixture, model: Weights) -> Ints:
+        layout = model.layout
+        base = upload(mixture.base.floats[layout.parameters], self._device).double()
+        sizes = [layer.stop - layer.start for layer in layout.layers]
+
+        def damped(weights: Weights, scale: float) -> Tensor:
+            change = upload(weights.floats[layout.parameters], self._device).double().sub_(base)
+            return change.abs().mul_(scale).log1p_().copysign_(change)
+
+        def products(left: Tensor) -> Tensor:
+            return torch.stack([part.sum() for part in left.mul_(step).split(sizes)])
+
+        step = damped(model, 1.0)
+        length = products(step.clone())
+        along = [products(damped(*pair)) for pair in zip(mixture.updates, mixture.scales[:, 0], strict=True)]
+        ratios = torch.where(length > 0, torch.stack(along) / length, 0).clamp(-MAX_RATIO, MAX_RATIO)
+        return exact.fixed(ratios.cpu().numpy(), UNIT)
+
+    def _choose_precision(self, model: Mixture) -> None:
+        """Try a whole model in both precisions. If they differ, keep to float64 until the next one."""
+        samples = np.arange(min(_SENTINELS, len(self._y)))
+        sentinel = [Grid(model, np.zeros((1, 0)), samples, ("loss",))]
+        (rough, unsure), (fine, _) = (
+            self._read(sentinel, dtype)[0] for dtype in (torch.float32, torch.float64)
+        )
+        drift = np.abs(rough - fine)[unsure == 0].max(initial=0)
+        self._dtype = torch.float64 if drift > TOLERANCE["loss"] // 16 else torch.float32
+
+    def _read(self, grids: Sequence[Grid], dtype: torch.dtype) -> list[Ints]:
+        """Each grid's quantities, and after them whether float32 is unsure. The device is waited for once."""
+        with torch.inference_mode(), true_float32():
+            if grids and all(grid.mixture is grids[0].mixture for grid in grids):
+                self._load(grids[0].mixture, dtype).expect(np.concatenate([grid.samples for grid in grids]))
+            queued = [self._queue(grid, dtype) for grid in grids]
+            return [readings.cpu().numpy() for readings in queued]
+
+    def _queue(self, grid: Grid, dtype: torch.dtype) -> Tensor:
+        if not len(grid.samples):
+            return torch.zeros(len(grid.quantities) + 1, len(grid.mix), 0, dtype=torch.int32)
+        coalitions = self._load(grid.mixture, dtype)
+        targets = self._y[torch.tensor(grid.samples).to(self._device, non_blocking=True)]
+        rows = max(_OUTPUTS_AT_ONCE // (len(grid.samples) * self._task.outputs), 1)
+        parts: list[Floats] = np.split(grid.mix, range(rows, len(grid.mix), rows))
+        return torch.cat(
+            [self._assess(coalitions.outputs(mix, grid.samples), targets, grid) for mix in parts], 1
+        )
+
+    def _assess(self, outputs: Tensor, targets: Tensor, grid: Grid) -> Tensor:
+        task, reach = self._task, outputs.abs().amax(-1)
+        sound, unsure = reach <= _UNBOUNDED, ~(reach <= _LARGE)
+        readings = []
+        for quantity in grid.quantities:
+            if quantity == "loss":
+                value = torch.where(sound, task.loss(outputs, targets), torch.inf).clamp(0, task.loss_cap)
+            elif quantity == "confidence":
+                value = torch.where(sound, task.confidence(outputs, targets), 0)
+            else:
+                margin = task.margin(outputs, targets) / (1 + reach)
+                unsure |= margin.abs() < _NEAR_TIE
+                value = (sound & (margin > _TIE)).to(outputs.dtype)
+            readings.append((value * UNIT).round())
+        return torch.stack([*readings, unsure]).int()
+
+    def _load(self, mixture: Mixture, dtype: torch.dtype) -> Coalitions:
+        if dtype not in self._loaded or self._loaded[dtype].mixture is not mixture:
+            self._loaded.pop(dtype, None)
+            if dtype not in self._programs:
+                self._programs[dtype] = self._compile(self._x[:2].to(dtype))
+            self._loaded[dtype] = Coalitions(self._programs[dtype], mixture, self._x.to(dtype))
+        return self._loaded[dtype]
+
+    def _compile(self, probe: Tensor) -> Program:
+        """The rewritten program if it agrees with the module, one coalition at a time and several at once."""
+        layout = layout_of(self._module)
+        plain = plain_program(self._module, layout, probe)
+        weights = capture(self._module.state_dict(), layout)
+        mixture = Mixture(weights, [weights], np.ones((1, 2)))
+
+        def outputs(program: Program) -> Tensor:
+            return Coalitions(program, mixture, probe).outputs(np.ones((2, 1)), np.arange(len(probe)))
+
+        expected = outputs(plain)
+        if self._rewrite:
+            with suppress(Exception):  # tracing runs the model's own code, which may raise anything
+                fast = rewritten_program(self._module, layout, probe)
+                for program in (fast, replace(fast, vectorisable=False)):
+                    with suppress(RuntimeError):  # an operator that vmap lacks
+                        if torch.allclose(outputs(program), expected, rtol=1e-3, atol=1e-4):
+                            return program
+        return plain

@@ -1,0 +1,88 @@
+"""A model as a pure function of a flat vector of weights."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from fl_core.weights import Layout
+
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A convolution and the BatchNorm after it. The folded kernel and bias are stored under `key`."""
+
+    key: str
+    convolution: dict[str, str]
+    norm: dict[str, str]
+    eps: float
+
+
+@dataclass(frozen=True)
+class FirstLayer:
+    features: Callable[[Tensor], Tensor]
+    weight: str
+    bias: str
+
+
+@dataclass
+class Program:
+    layout: Layout
+    #: (state, inputs, the first layer's output or None) to outputs.
+    run: Callable[[State, Tensor, Tensor | None], Tensor]
+    #: The most values that one sample takes at any step.
+    width: int
+    device: torch.device
+    #: Whether `run` can be vectorised over coalitions.
+    vectorisable: bool = False
+    first: FirstLayer | None = None
+    folds: list[Fold] = field(default_factory=list)
+    #: For each kernel stored channels-last, the rows and columns that are kept.
+    kernels: dict[str, tuple[slice, slice]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        places = torch.arange(self.layout.float_count if self.kernels else 0)
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        pieces = []
+        for spec in self.layout.tensors:
+            if spec.name in self.kernels:
+                kernel = places[self.layout.spans[spec.name]].view(spec.shape)
+                kernel = kernel[:, :, *self.kernels[spec.name]].permute(0, 2, 3, 1)
+                self._shapes[spec.name] = tuple(kernel.shape)
+                pieces.append(kernel.flatten())
+            elif spec.kind != "integer":
+                self._shapes[spec.name] = spec.shape
+                pieces.append(places[self.layout.spans[spec.name]])
+        #: Which of a file's floats make up the vector, or None for all of them in order.
+        self.selection = torch.cat(pieces).int().to(self.device) if self.kernels else None
+        self.sizes = {name: torch.Size(shape).numel() for name, shape in self._shapes.items()}
+
+    def split(self, vector: Tensor, names: list[str] | None = None) -> State:
+        """Views by name of a [..., values] vector that holds these tensors, or all of them."""
+        names = list(self.sizes) if names is None else names
+        state = {}
+        for name, piece in zip(names, vector.split([self.sizes[name] for name in names], -1), strict=True):
+            tensor = piece.view(vector.shape[:-1] + self._shapes[name])
+            state[name] = tensor.movedim(-1, -3) if name in self.kernels else tensor
+        return state
+
+    def fold(self, state: State) -> State:
+        for fold in self.folds:
+            own, norm = fold.convolution, fold.norm
+            gain = state[norm["weight"]] * (state[norm["running_var"]] + fold.eps).rsqrt()
+            mean = state[norm["running_mean"]]
+            mean = mean - state[own["bias"]] if "bias" in own else mean
+            state[f"{fold.key}/weight"] = state[own["weight"]] * gain[..., None, None, None]
+            state[f"{fold.key}/bias"] = torch.addcmul(state[norm["bias"]], mean, gain, value=-1)
+        return state
+
+
+def plain_program(module: nn.Module, layout: Layout, probe: Tensor) -> Program:
+    model = copy.deepcopy(module).to(probe.device, probe.dtype).eval()
+    width = 16 * probe[0].numel()  # unknown without tracing; this is a small convolutional model's
+    return Program(layout, lambda state, x, _: functional_call(model, state, (x,)), width, probe.device)

@@ -1,0 +1,161 @@
+"""Rewriting a model for inference, where `torch.fx` can trace it.
+
+BatchNorm is folded into the convolution before it, kernels are stored channels-last and lose the taps that
+only ever meet padding, ReLU moves behind max-pooling, and a first linear layer is split off so that
+coalitions can share it.
+"""
+
+import copy
+import operator
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.func import functional_call
+from torch.nn import functional
+
+from contrib.evaluator.program import FirstLayer, Fold, Program, State
+from fl_core.weights import Layout
+
+
+def rewritten_program(module: nn.Module, layout: Layout, probe: Tensor) -> Program:
+    """Raises whatever tracing raises if the model is not a static graph."""
+    model = copy.deepcopy(module).to(probe.device, probe.dtype).eval()
+    if any(part._forward_hooks or part._forward_pre_hooks for part in model.modules()):
+        raise NotImplementedError("hooks are not traced")
+    return _Rewriter(model, probe).program(layout, probe.device)
+
+
+def _call(module: nn.Module, state: State, *args: Any, **kwargs: Any) -> Any:
+    return functional_call(module, state, args, kwargs)
+
+
+class _Rewriter:
+    def __init__(self, model: nn.Module, probe: Tensor) -> None:
+        first_names: dict[int, str] = {}
+        tensors = model.state_dict(keep_vars=True)
+        self._names = {name: first_names.setdefault(id(tensor), name) for name, tensor in tensors.items()}
+        self._traced = fx.symbolic_trace(model)
+        self._modules = dict(self._traced.named_modules())
+        self._graph = self._traced.graph
+        interpreter = fx.Interpreter(self._traced, garbage_collect_values=False)
+        interpreter.run(probe.clone())
+        self._shapes = {node: out.shape for node, out in interpreter.env.items() if isinstance(out, Tensor)}
+        self._batch = len(probe)
+        self._uses = Counter(name for node in self._graph.nodes for name in self._state_of(node).values())
+        self._folds: list[Fold] = []
+        self._kernels: dict[str, tuple[slice, slice]] = {}
+
+    def program(self, layout: Layout, device: torch.device) -> Program:
+        graph = self._graph
+        (inputs,) = graph.find_nodes(op="placeholder")
+        first = next(node for node in graph.nodes if self._state_of(node))
+        shared = self._first_layer(first)
+        nodes = [node for node in graph.nodes if node in self._shapes and node.op != "get_attr"]
+        width = max(self._shapes[node].numel() for node in nodes[nodes.index(first) if shared else 0 :])
+        width = max(width // self._batch, 1)
+        with graph.inserting_before(inputs):
+            self._state = graph.placeholder("state")
+        with graph.inserting_after(inputs):
+            first_output = graph.placeholder("first_output")
+        if shared:
+            self._replace(first, first_output)
+        for node in list(graph.nodes):
+            if not node._erased:
+                with graph.inserting_before(node):
+                    self._rewrite(node)
+        self._traced.recompile()
+        return Program(layout, self._traced.forward, width, device, True, shared, self._folds, self._kernels)
+
+    def _module(self, node: fx.Node) -> nn.Module | None:
+        return self._modules[str(node.target)] if node.op == "call_module" else None
+
+    def _state_of(self, node: fx.Node) -> dict[str, str]:
+        """The tensors that a node reads: its own name for each, and the layout's."""
+        if node.op == "get_attr" and node.target in self._names:
+            return {"": self._names[str(node.target)]}
+        if (module := self._module(node)) is None:
+            return {}
+        return {local: self._names[f"{node.target}.{local}"] for local in module.state_dict()}
+
+    def _only_user(self, node: fx.Node, kind: type[nn.Module]) -> fx.Node | None:
+        users = list(node.users)
+        return users[0] if len(users) == 1 and type(self._module(users[0])) is kind else None
+
+    def _read(self, name: str | None) -> fx.Node | None:
+        return self._graph.call_function(operator.getitem, (self._state, name)) if name else None
+
+    def _replace(self, node: fx.Node, by: fx.Node | None) -> None:
+        assert by is not None
+        if node in self._shapes:
+            self._shapes.setdefault(by, self._shapes[node])
+        node.replace_all_uses_with(by)
+        self._graph.erase_node(node)
+
+    def _first_layer(self, node: fx.Node) -> FirstLayer | None:
+        own = self._state_of(node)
+        if type(self._module(node)) is not nn.Linear or "bias" not in own or len(self._shapes[node]) != 2:
+            return None
+        if any(self._uses[name] > 1 for name in own.values()):
+            return None
+        head, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+        for earlier in self._graph.nodes:
+            if earlier is node:
+                break
+            copies[earlier] = head.node_copy(earlier, copies.__getitem__)
+        head.output(copies[node.all_input_nodes[0]])
+        return FirstLayer(fx.GraphModule(self._traced, head).forward, own["weight"], own["bias"])
+
+    def _rewrite(self, node: fx.Node) -> None:
+        module, own, call = self._module(node), self._state_of(node), self._graph.call_function
+        if node.op == "call_method" and node.target == "view":
+            node.target = "reshape"  # channels-last activations cannot be viewed flat
+        elif type(module) is nn.Conv2d and module.padding_mode == "zeros" and self._uses[own["weight"]] == 1:
+            self._convolution(node, module, own)
+        elif type(module) is nn.Linear:
+            tensors = (self._read(own["weight"]), self._read(own.get("bias")))
+            self._replace(node, call(functional.linear, (*node.all_input_nodes, *tensors)))
+        elif module is not None and own:
+            bound = partial(_call, module)
+            bound.__name__ = bound.__qualname__ = node.name  # type: ignore[attr-defined]
+            bound.__module__ = __name__
+            state = {local: self._read(name) for local, name in own.items()}
+            self._replace(node, call(bound, (state, *node.args), dict(node.kwargs)))
+        elif own:
+            self._replace(node, self._read(own[""]))
+        elif type(module) is nn.ReLU or (
+            node.op == "call_function" and node.target in (torch.relu, functional.relu)
+        ):
+            self._relu(node)
+
+    def _convolution(self, node: fx.Node, module: nn.Conv2d, own: dict[str, str]) -> None:
+        weight, bias = own["weight"], own.get("bias")
+        padding, taps = module.padding, [slice(None), slice(None)]
+        if not isinstance(padding, str) and module.dilation == (1, 1) and self._shapes[node][2:] == (1, 1):
+            sides = self._shapes[node.all_input_nodes[0]][2:]
+            if all(
+                side + pad <= size for side, pad, size in zip(sides, padding, module.kernel_size, strict=True)
+            ):
+                taps = [slice(pad, pad + side) for side, pad in zip(sides, padding, strict=True)]
+                padding = (0, 0)
+        self._kernels[weight] = (taps[0], taps[1])
+        after = self._only_user(node, nn.BatchNorm2d)
+        if after and {"weight", "running_var"} <= (norm := self._state_of(after)).keys():
+            self._folds.append(Fold(node.name, own, norm, self._modules[str(after.target)].eps))  # type: ignore[arg-type]
+            weight, bias = f"{node.name}/weight", f"{node.name}/bias"
+            self._replace(after, node)
+        tensors = (*node.all_input_nodes, self._read(weight), self._read(bias))
+        settings = (module.stride, padding, module.dilation, module.groups)
+        self._replace(node, self._graph.call_function(torch.conv2d, (*tensors, *settings)))
+
+    def _relu(self, node: fx.Node) -> None:
+        (source,) = node.all_input_nodes
+        if len(source.users) > 1 or source.target not in (torch.conv2d, functional.linear, "first_output"):
+            return
+        if pool := self._only_user(node, nn.MaxPool2d):
+            source = self._graph.call_module(str(pool.target), (source,))
+            self._shapes[node] = self._shapes[pool]
+            self._replace(pool, node)
+        self._replace(node, self._graph.call_function(torch.relu_, (source,)))

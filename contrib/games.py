@@ -1,0 +1,122 @@
+"""A round's cooperative game: what each coalition of updates is worth on each validation sample."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from contrib import dpvs
+from contrib.meter import UNIT, Grid, Meter
+from contrib.pots import Pots
+from fl_core import exact
+from fl_core.aggregation import Aggregate
+from fl_core.exact import Bools, Floats, Ints
+
+#: [coalition, player] membership, and the samples on which to try each of those coalitions.
+Ask = tuple[Bools, Ints]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The answer to an `Ask`: utilities[coalition, sample], in measurement units."""
+
+    samples: Ints
+    utilities: Ints
+    #: Where the utilities are negated losses, the grid that measured them.
+    losses: Grid | None = None
+
+
+@dataclass(frozen=True)
+class Arena:
+    """The validation samples as one round's game sees them."""
+
+    pots: Pots
+    #: Each sample's probability of being evaluated, and whether it was drawn.
+    chances: Floats
+    drawn: Bools
+    #: Each sample's confidence before this round; shards are balanced on it. Nothing measured after the
+    #: seed is known may choose a sample's shard, or a coordinator could nudge samples into the ones it likes.
+    confidence: Ints
+
+
+class Game(ABC):
+    """What an estimator may know of a round."""
+
+    def __init__(self, players: int, arena: Arena) -> None:
+        self.players, self.arena = players, arena
+        self.samples: Ints = np.flatnonzero(arena.drawn)
+
+    @abstractmethod
+    def tables(self, asks: Sequence[Ask]) -> list[Table]: ...
+
+    def worth(self, table: Table) -> Floats:
+        """Each coalition's mean utility, estimated from a table over all the drawn samples."""
+        weighted = table.utilities / self.arena.chances[table.samples]
+        return exact.total(weighted) / (UNIT * len(self.arena.chances))
+
+
+class LossGame(Game):
+    """The default. A coalition adds its members' FedAvg terms to the base, and is worth minus its loss.
+
+    An update equal to the base is a null player, and is left out of the game.
+    """
+
+    def __init__(self, aggregate: Aggregate, arena: Arena, meter: Meter) -> None:
+        super().__init__(int(aggregate.moved.sum()), arena)
+        self._aggregate, self._meter = aggregate, meter
+
+    def tables(self, asks: Sequence[Ask]) -> list[Table]:
+        mixture, moved = self._aggregate.mixture, self._aggregate.moved
+        grids = []
+        for coalitions, samples in asks:
+            mix = np.zeros((len(coalitions), len(moved)))
+            mix[:, moved] = coalitions * self._aggregate.portions[moved]
+            grids.append(Grid(mixture, mix, samples, ("loss",)))
+        measured = zip(grids, self._meter.cells(grids), strict=True)
+        return [Table(grid.samples, -cells[0], grid) for grid, cells in measured]
+
+
+class AccuracyGame(Game):
+    """The papers' game (MR; Song et al., 2019): a coalition is its members' mean, and is worth its accuracy."""
+
+    def __init__(self, aggregate: Aggregate, arena: Arena, meter: Meter) -> None:
+        super().__init__(len(aggregate.portions), arena)
+        self._aggregate, self._meter = aggregate, meter
+
+    def mix(self, coalitions: Bools) -> Floats:
+        weights = coalitions * self._aggregate.portions
+        sums = exact.total(weights)[:, None]
+        return weights / np.where(sums > 0, sums, 1)
+
+    def tables(self, asks: Sequence[Ask]) -> list[Table]:
+        mixture = self._aggregate.mixture
+        grids = [Grid(mixture, self.mix(coalitions), samples, ("judge",)) for coalitions, samples in asks]
+        measured = zip(grids, self._meter.cells(grids), strict=True)
+        return [Table(grid.samples, cells[0]) for grid, cells in measured]
+
+
+class PrunedAccuracyGame(AccuracyGame):
+    """The DPVS paper's game: pruned samples count as right (eq. 1), and each coalition adds a matrix row.
+
+    EE draws the evaluated set anew for each coalition; ET draws it once.
+    """
+
+    def __init__(self, game: AccuracyGame, matrices: dpvs.Matrices, each: bool, number: int, seed: bytes):
+        super().__init__(game._aggregate, game.arena, game._meter)
+        self._matrices, self._each, self._number, self._seed = matrices, each, number, seed
+        self.draws: list[Bools] = []
+
+    def tables(self, asks: Sequence[Ask]) -> list[Table]:
+        return [Table(samples, self._judge(coalitions)[:, samples]) for coalitions, samples in asks]
+
+    def _judge(self, coalitions: Bools) -> Ints:
+        rows: list[Bools] = []
+        for batch in np.split(coalitions, len(coalitions) if self._each else 1):
+            chances = self._matrices.chances(self._number, int(batch[0].sum()))
+            self.draws.append(dpvs.draw(chances, self._seed, f"prune {len(self.draws)}"))
+            samples = np.flatnonzero(self.draws[-1])
+            grid = Grid(self._aggregate.mixture, self.mix(batch), samples, ("judge", "confidence"))
+            judge, confidence = self._meter.cells([grid])[0]
+            rows += [self._matrices.add_row(samples, *row) for row in zip(judge, confidence, strict=True)]
+        return np.array(rows, np.int32) * UNIT

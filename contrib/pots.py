@@ -1,0 +1,43 @@
+"""Pots: the groups of validation samples on which values are summed apart."""
+
+import numpy as np
+
+from fl_core import exact
+from fl_core.exact import Floats, Ints
+
+MAX_POTS = 100
+_LEAST_SAMPLES = 20
+
+
+def assign_pots(groups: Ints, count: int) -> list[int]:
+    """The pot of each of `count` groups. One with enough samples has its own; the others share, in order."""
+    sizes = np.bincount(groups, minlength=count).tolist()
+    least = max(_LEAST_SAMPLES, -(-len(groups) // MAX_POTS))
+    pots: list[list[int]] = []
+    waiting: list[int] = []
+    for group, size in enumerate(sizes):
+        if size >= least:
+            pots.append([group])
+            continue
+        waiting.append(group)
+        if sum(sizes[other] for other in waiting) >= least:
+            pots.append(waiting)
+            waiting = []
+    if pots:
+        min(pots, key=lambda pot: sum(sizes[group] for group in pot)).extend(waiting)
+    pot_of = {group: index for index, pot in enumerate(pots) for group in pot}
+    return [pot_of.get(group, 0) for group in range(count)]
+
+
+class Pots:
+    def __init__(self, of_sample: Ints) -> None:
+        self.of_sample = of_sample
+        self.sizes = np.bincount(of_sample)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def totals(self, values: Floats, samples: Ints) -> Floats:
+        """[..., sample] to [..., pot], adding each pot's samples in the order given."""
+        pots = self.of_sample[samples]
+        return np.stack([exact.total(values[..., pots == pot]) for pot in range(len(self))], axis=-1)

@@ -1,0 +1,1 @@
+"""Federated training: data, models, local training, admission, aggregation and exact arithmetic."""

@@ -1,0 +1,100 @@
+"""From admitted updates to the next model, exactly: FedAvg under a norm bound, or FedCM's attention.
+
+Work goes through the weights in runs that fit the cache, so no update is ever held whole in float64.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_core import exact
+from fl_core.exact import Floats
+from fl_core.rules import AggregationRules
+from fl_core.weights import Weights
+
+_RUN = 2**15  # a power of two, so that totalling run by run is the same tree of sums as totalling at once
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The models base + Σ λ_k·scale_k·(update_k − base), for any weights λ."""
+
+    base: Weights
+    updates: Sequence[Weights]
+    #: [update, 2]: what the norm bound leaves of the parameters' change and of the buffers'.
+    scales: Floats
+
+    @classmethod
+    def only(cls, model: Weights) -> "Mixture":
+        return cls(model, (), np.ones((0, 2)))
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    model: Weights
+    mixture: Mixture
+    #: FedAvg's p_k.
+    portions: Floats
+    #: [update, layer]: FedCM's α.
+    attention: Floats
+    #: Whether each update differs from the base at all.
+    moved: exact.Bools
+
+
+def aggregate(
+    base: Weights, updates: Sequence[Weights], counts: Sequence[int], rules: AggregationRules, seed: bytes
+) -> Aggregate:
+    layout = base.layout
+    if not updates:
+        nothing = np.zeros((0, len(layout.layers)))
+        return Aggregate(base, Mixture.only(base), np.zeros(0), nothing, np.zeros(0, bool))
+    portions = np.array(counts, np.float64) / sum(counts)
+    spans = [*layout.layers, layout.buffers]
+    squares = np.array([[_squared_distance(base, update, span) for span in spans] for update in updates])
+    norms = np.sqrt(np.stack([exact.total(squares[:, :-1]), squares[:, -1]], axis=1))
+    scales = np.stack([_bound(column, float(rules.norm_bound)) for column in norms.T], axis=1)
+    lengths = np.sqrt(squares[:, :-1]) * scales[:, :1]
+    attention = np.stack([exact.softmax(layer) for layer in lengths.T], axis=1)
+
+    floats = np.empty(layout.float_count, np.float32)
+    for index, span in enumerate(spans):
+        weights, noise = portions * scales[:, int(span is layout.buffers)], 0.0
+        if rules.method == "attention" and span is not layout.buffers:
+            pull = float(rules.step) * attention[:, index]
+            weights, noise = (
+                pull * scales[:, 0],
+                float(rules.noise) * float(np.sqrt(exact.total(pull * pull))),
+            )
+        for run in _runs(span):
+            start = base.floats[run].astype(np.float64)
+            value = start.copy()
+            for update, weight in zip(updates, weights, strict=True):
+                value += (update.floats[run] - start) * weight
+            if noise:
+                value += exact.normal(seed, f"noise {run.start}", len(value)) * noise
+            floats[run] = np.clip(value, -_LARGEST, _LARGEST)
+    variances = floats[layout.variances]
+    variances[variances < 0] = 0  # a mean of zeros can round to just below zero
+    integers = np.sort([update.integers for update in updates], axis=0)[(len(updates) - 1) // 2]
+    model = Weights.of(layout, integers, floats)
+    return Aggregate(model, Mixture(base, updates, scales), portions, attention, (norms * scales).any(axis=1))
+
+
+def _runs(span: slice) -> Iterator[slice]:
+    return (slice(start, min(start + _RUN, span.stop)) for start in range(span.start, span.stop, _RUN))
+
+
+def _squared_distance(base: Weights, update: Weights, span: slice) -> float:
+    changes = (np.subtract(update.floats[run], base.floats[run], dtype=np.float64) for run in _runs(span))
+    return float(exact.total([exact.total(change * change) for change in changes]))
+
+
+def _bound(norms: Floats, multiple: float) -> Floats:
+    """The factor that brings each norm down to `multiple` times the median of those that are not zero."""
+    moving = np.sort(norms[norms > 0])
+    if not multiple or not len(moving):
+        return np.ones(len(norms))
+    limit: float = multiple * moving[(len(moving) - 1) // 2]
+    return limit / np.maximum(norms, limit)

@@ -1,0 +1,153 @@
+"""The built-in datasets, standardised and split into training and validation samples."""
+
+import gzip
+import math
+import struct
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+from fl_core.errors import InputError
+from fl_core.samples import Samples
+
+Raw = tuple[NDArray[Any], NDArray[Any]]
+
+_DIGITS = tuple("0123456789")
+_CLOTHES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
+_CIFAR = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Samples
+    validation: Samples
+    classes: tuple[str, ...]
+
+
+def load_dataset(
+    name: str, folder: Path | None = None, *, seed: int = 0, train: int | None = None, validation: int = 2000
+) -> Dataset:
+    """Load at most `train` training and `validation` validation samples, drawn by the seed."""
+    if name not in DATASETS:
+        raise InputError(f"unknown dataset {name!r}; choose from {', '.join(DATASETS)}")
+    if folder is not None and not folder.is_dir():
+        raise InputError(f"the data folder {folder} does not exist")
+    (x, y), (held_x, held_y), classes = DATASETS[name](folder)
+    rng = np.random.default_rng([seed, 1])
+    kept, held = rng.permutation(len(y))[:train], rng.permutation(len(held_y))[:validation]
+    x, held_x = x[kept].astype(np.float32), held_x[held].astype(np.float32)
+    axes = (0, 2, 3) if x.ndim == 4 else (0,)
+    mean = x[:5000].mean(axes, np.float64, keepdims=True)
+    spread = x[:5000].std(axes, np.float64, keepdims=True)
+    for part in (x, held_x):
+        part -= mean.astype(np.float32)
+        part /= np.where(spread > 0, spread, 1).astype(np.float32)
+    return Dataset(
+        Samples(x, y[kept].astype(np.int64)), Samples(held_x, held_y[held].astype(np.int64)), classes
+    )
+
+
+def _embedded(name: str, _folder: Path | None) -> tuple[Raw, Raw, tuple[str, ...]]:
+    """One of scikit-learn's tables, with every fifth sample of each class held out."""
+    import sklearn.datasets
+
+    bunch = getattr(sklearn.datasets, f"load_{name}")()
+    x, y = bunch.images[:, None] if name == "digits" else bunch.data, bunch.target
+    held = np.zeros(len(y), bool)
+    held[np.argsort(y, kind="stable")[::5]] = True
+    return (x[~held], y[~held]), (x[held], y[held]), tuple(map(str, bunch.target_names))
+
+
+def _images(
+    source: str,
+    classes: tuple[str, ...],
+    read_local: Callable[[Path], tuple[Raw, Raw] | None],
+    folder: Path | None,
+) -> tuple[Raw, Raw, tuple[str, ...]]:
+    """Read the user's folder; with none given, let torchvision download into the user's cache."""
+    if folder is not None and (local := read_local(folder)):
+        return *local, classes
+    import torchvision
+
+    root = folder or platformdirs.user_cache_path("fl-ledger")
+    try:
+        splits = [
+            getattr(torchvision.datasets, source)(root, train=train, download=folder is None)
+            for train in (True, False)
+        ]
+    except (RuntimeError, OSError) as error:
+        if folder is None:
+            raise InputError(f"cannot download {source}; name a local copy with --data-dir") from error
+        raise InputError(
+            f"{folder} holds no {source}: expected IDX files (MNIST, Fashion-MNIST), "
+            "train/CLASS and test/CLASS image folders (CIFAR-10), or torchvision's download"
+        ) from error
+    train, test = ((_channels_first(np.asarray(split.data)), np.asarray(split.targets)) for split in splits)
+    return train, test, classes
+
+
+def _channels_first(images: NDArray[Any]) -> NDArray[Any]:
+    return images[:, None] if images.ndim == 3 else np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+
+
+def _idx_folder(folder: Path) -> tuple[Raw, Raw] | None:
+    if not any(folder.glob("train-images?idx3-ubyte*")):
+        return None
+    splits = []
+    for split in ("train", "t10k"):
+        images, labels = _idx_file(folder, f"{split}-images", 3), _idx_file(folder, f"{split}-labels", 1)
+        if len(images) != len(labels) or labels.max(initial=0) > 9:
+            raise InputError(f"the {split} labels in {folder} are not one of 0 to 9 for each image")
+        splits.append((_channels_first(images), labels))
+    return splits[0], splits[1]
+
+
+def _idx_file(folder: Path, stem: str, rank: int) -> NDArray[np.uint8]:
+    path = min(filter(Path.is_file, folder.glob(f"{stem}?idx{rank}-ubyte*")), default=None)
+    if path is None:
+        raise InputError(f"{folder} lacks {stem}-idx{rank}-ubyte.gz")
+    try:
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        magic, *shape = struct.unpack_from(f">{rank + 1}I", data)
+    except (OSError, EOFError, zlib.error, struct.error) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    if magic != 0x800 + rank or len(data) != 4 * (rank + 1) + math.prod(shape):
+        raise InputError(f"{path} is not a whole IDX file of bytes")
+    return np.frombuffer(data, np.uint8, offset=4 * (rank + 1)).reshape(shape)
+
+
+def _cifar_folder(folder: Path) -> tuple[Raw, Raw] | None:
+    from torchvision.datasets import ImageFolder
+
+    root = next((root for root in (folder, folder / "cifar10") if (root / "train").is_dir()), None)
+    if root is None:
+        return None
+    splits = []
+    for split in (root / "train", root / "test"):
+        try:
+            files = ImageFolder(split)
+            images = np.stack([np.asarray(image) for image, _ in files])
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read the images in {split}: {error}") from error
+        if tuple(files.classes) != _CIFAR:
+            raise InputError(f"{split} must hold one folder for each of: {', '.join(_CIFAR)}")
+        splits.append((_channels_first(images), np.asarray(files.targets)))
+    return splits[0], splits[1]
+
+
+DATASETS: dict[str, Callable[[Path | None], tuple[Raw, Raw, tuple[str, ...]]]] = {
+    "iris": partial(_embedded, "iris"),
+    "wine": partial(_embedded, "wine"),
+    "breast-cancer": partial(_embedded, "breast_cancer"),
+    "digits": partial(_embedded, "digits"),
+    "mnist": partial(_images, "MNIST", _DIGITS, _idx_folder),
+    "fashion-mnist": partial(_images, "FashionMNIST", _CLOTHES, _idx_folder),
+    "cifar10": partial(_images, "CIFAR10", _CIFAR, _cifar_folder),
+}

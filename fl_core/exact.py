@@ -1,0 +1,82 @@
+"""Arithmetic that gives the same bits on every machine.
+
+Everything here is integer work, or correctly rounded float64 in a stated order.
+"""
+
+import hashlib
+from decimal import Context, Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.signedinteger[Any]]
+Bools = NDArray[np.bool_]
+
+_DIGITS = Context(prec=40)
+_EXACT_INTEGERS = 2**53
+
+
+def fixed(values: ArrayLike, unit: int) -> Ints:
+    """Round to whole multiples of 1/unit, ties to even."""
+    return np.rint(np.multiply(values, unit, dtype=np.float64)).astype(np.int64)
+
+
+def total(values: ArrayLike) -> Floats:
+    """Sum the last axis by adding neighbours until one is left; an odd one out is carried up."""
+    level = np.asarray(values, dtype=np.float64)
+    if level.shape[-1] == 0:
+        return np.zeros(level.shape[:-1])
+    while (count := level.shape[-1]) > 1:
+        pairs = level[..., 0 : count - 1 : 2] + level[..., 1::2]
+        level = np.concatenate([pairs, level[..., -1:]], axis=-1) if count % 2 else pairs
+    return level[..., 0]
+
+
+def integer_product(left: Ints, right: Ints) -> Floats:
+    """The matrix product of two integer matrices.
+
+    BLAS is safe here alone: every partial sum is an integer below 2^53, so no order of adding rounds.
+    """
+    reach = max(int(right.max(initial=0)), -int(right.min(initial=0)))
+    if int(np.abs(left).sum(axis=1).max(initial=0)) * reach >= _EXACT_INTEGERS:
+        raise OverflowError("the product is not exact in float64")
+    return left.astype(np.float64) @ right.astype(np.float64)
+
+
+def exp(x: float) -> float:
+    """e^x, correctly rounded to 40 digits and then to float64."""
+    return float(_DIGITS.exp(Decimal(x)))
+
+
+def ln(x: float) -> float:
+    """The natural logarithm, correctly rounded to 40 digits and then to float64."""
+    return float(_DIGITS.ln(Decimal(x)))
+
+
+def softmax(values: Floats) -> Floats:
+    powers = np.array([exp(value) for value in (values - values.max()).tolist()])
+    return powers / total(powers)
+
+
+def stream(seed: bytes, label: str, size: int) -> bytes:
+    """`size` bytes of SHAKE-256 over a 32-byte seed and a label that says what they are for."""
+    return hashlib.shake_256(seed + label.encode()).digest(size)
+
+
+def uniform(seed: bytes, label: str, count: int) -> Floats:
+    """Draws from [0, 1). Draw i depends on the seed, the label and i alone."""
+    words = np.frombuffer(stream(seed, label, 8 * count), "<u8")
+    return (words >> np.uint64(11)).astype(np.float64) / _EXACT_INTEGERS
+
+
+def permutation(seed: bytes, label: str, count: int) -> Ints:
+    return np.argsort(uniform(seed, label, count), kind="stable")
+
+
+def normal(seed: bytes, label: str, count: int) -> Floats:
+    """Nearly standard normal draws: each is the centred sum of twelve bytes, over 256 (Irwin-Hall)."""
+    octets = np.frombuffer(stream(seed, label, 12 * count), np.uint8).reshape(count, 12)
+    sums: Ints = octets.sum(axis=1, dtype=np.int32)
+    return (sums - 1530).astype(np.float64) / 256

@@ -1,0 +1,27 @@
+"""The base of every structure that is recorded, and the field types that they share."""
+
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, ValidationError
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+#: Recorded as decimal text, because no record holds a float.
+Number = Annotated[
+    Decimal,
+    Field(ge=0, le=10**6, decimal_places=12),
+    PlainSerializer(lambda value: format(value.normalize(), "f")),
+]
+Proportion = Annotated[Number, Field(le=1)]
+
+
+def explain(error: ValidationError) -> str:
+    """The first complaint, as `field.path: reason`."""
+    first = error.errors(include_url=False, include_input=False)[0]
+    place = ".".join(str(part)[:40] for part in first["loc"])
+    reason = first["msg"].removeprefix("Value error, ")[:300]
+    return f"{place}: {reason}" if place else reason

@@ -1,0 +1,63 @@
+"""What a model's output means: a sample's loss, its judge bit, its confidence and its pot."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fl_core import exact
+from fl_core.exact import Ints
+
+
+class Task(Protocol):
+    """Outputs are [coalitions, samples, outputs], targets are [samples], results [coalitions, samples]."""
+
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def loss_cap(self) -> float: ...
+
+    def training_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean loss of one model's [samples, outputs]."""
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+
+    def margin(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Positive where the sample is judged right."""
+
+    def confidence(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+
+    def groups(self, targets: Ints) -> Ints:
+        """The group by which each sample's pot is chosen."""
+
+
+@dataclass(frozen=True)
+class Classification:
+    outputs: int
+
+    @property
+    def loss_cap(self) -> float:
+        return max(5.0, 2 * exact.ln(self.outputs))
+
+    def training_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(outputs, targets)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return -outputs.log_softmax(-1).gather(-1, _true_class(outputs, targets)).squeeze(-1)
+
+    def margin(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        true = _true_class(outputs, targets)
+        return outputs.gather(-1, true).squeeze(-1) - outputs.scatter(-1, true, -torch.inf).amax(-1)
+
+    def confidence(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (-self.loss(outputs, targets)).exp()
+
+    def groups(self, targets: Ints) -> Ints:
+        return targets
+
+
+def _true_class(outputs: Tensor, targets: Tensor) -> Tensor:
+    return targets[None, :, None].expand(len(outputs), -1, 1)

@@ -1,0 +1,1 @@
+"""An auditable contribution ledger for federated learning. See docs/python.md."""

@@ -1,0 +1,42 @@
+"""The check that the tolerance was not mined: many small nudges must not add up to money."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from ledger.chain.accounts import Account, Accounts
+from ledger.chain.blocks import Round
+from ledger.chain.errors import Invalid
+from ledger.chain.rules import Rules
+
+LIMIT = Fraction(1, 10_000)  # 0.01 percentage points
+
+
+class Drift:
+    """For each member, the auditor's own FedCM impact and Shapley totals less the recorded ones."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._forgetting = rules.scoring.forgetting
+        self._gaps: dict[str, list[int]] = {}
+
+    def fade(self, block: Round) -> None:
+        """An impact is forgotten at each round that its member plays, and so is an error in it."""
+        for entry in block.scores:
+            gaps = self._gaps.setdefault(entry.member, [0] * (1 + len(entry.shapley)))
+            gaps[0] = round(gaps[0] * self._forgetting)
+
+    def add(self, deviations: Mapping[str, Sequence[int]]) -> None:
+        for name, row in deviations.items():
+            self._gaps[name] = [old + new for old, new in zip(self._gaps[name], row, strict=True)]
+
+    def check(self, recorded: Accounts) -> None:
+        scores = {}
+        for name, account in recorded.scores.items():
+            impact, *shapley = self._gaps[name]
+            totals = [value + gap for value, gap in zip(account.shapley, shapley, strict=True)]
+            scores[name] = Account(totals, account.variances, account.impact + impact)
+        own = replace(recorded, scores=scores).shares()
+        gaps = {name: share - own[name] for name, share in recorded.shares().items()}
+        if gaps and abs(gaps[name := max(gaps, key=lambda name: abs(gaps[name]))]) > LIMIT:
+            message = f"each measurement is in tolerance, but together they move the share of {name}"
+            raise Invalid("drift", f"{message} by {float(100 * gaps[name]):+.3f} points", name)

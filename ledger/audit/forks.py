@@ -1,0 +1,79 @@
+"""Comparing two things that a coordinator signed: do they belong to one history?"""
+
+import re
+from collections.abc import Sequence
+
+from fl_core.errors import InputError
+from ledger.chain import merkle, notes
+from ledger.chain.checkpoints import DECIMAL, Checkpoint, open_checkpoint
+from ledger.chain.errors import Invalid, Unproven
+from ledger.sources.source import Source, require_checkpoint, walk
+
+#: A checkpoint with a consistency proof before it, as C2SP's tlog-witness lays one out.
+_EXTENSION = re.compile(rf"old ({DECIMAL})\n((?:[^\n]+\n){{0,64}})\n(.*)", re.DOTALL)
+
+
+def checkpoint_note(text: str) -> str:
+    """The signed note in what `make_checkpoint` wrote."""
+    return match[3] if (match := _EXTENSION.fullmatch(text)) else text
+
+
+def make_checkpoint(source: Source, older: str | None = None) -> str:
+    """The ledger's checkpoint and, given an older one, the proof that the ledger extends it."""
+    hashes = []
+    for chain, _, _ in walk(source):
+        hashes.append(chain.tip)
+    note = require_checkpoint(source, chain)
+    if older is None:
+        return note
+    old = _open(older, [chain.genesis.coordinator])
+    if old.origin != chain.checkpoint.origin or not 0 < old.size <= chain.size:
+        raise InputError("the older checkpoint is of another ledger, or of more blocks than this one has")
+    if merkle.Frontier(hashes[: old.size]).root() != old.root:
+        raise _fork(f"the first {old.size} blocks are not those of the older checkpoint", None)
+    proof = "".join(f"{notes.to_base64(node)}\n" for node in merkle.prove_consistency(hashes, old.size))
+    return f"old {old.size}\n{proof}\n{note}"
+
+
+def compare_ledgers(first: Source, second: Source) -> str:
+    for (one, _, _), (other, _, _) in zip(walk(first), walk(second), strict=False):
+        if one.id != other.id:
+            raise InputError("these are two different ledgers, so they cannot conflict")
+        if one.tip != other.tip:
+            raise _fork(f"blocks {one.tip.hex()} and {other.tip.hex()} have one height", one.size - 1)
+    return f"they share their first {one.size} blocks, and one of them ends there"
+
+
+def compare_checkpoints(first: str, second: str, trusted: Sequence[bytes]) -> str:
+    (old, _), (new, text) = sorted(
+        ((_open(text, trusted), text) for text in (first, second)), key=lambda pair: pair[0].size
+    )
+    if old.origin != new.origin:
+        raise InputError("these are checkpoints of two different ledgers, so they cannot conflict")
+    if old.size == new.size and old != new:
+        raise _fork(f"two checkpoints of {old.size} blocks have different roots", None)
+    match = _EXTENSION.fullmatch(text)
+    try:
+        proof = [notes.from_base64(line) for line in match[2].split()] if match else []
+    except ValueError:
+        proof = []
+    if old != new and not merkle.check_consistency(old.size, old.root, new.size, new.root, proof):
+        message = (
+            "nothing shows that the newer extends the older; ask for `ledger checkpoint --extends OLDER`"
+        )
+        raise Unproven("consistency", message)
+    return f"the history of {new.size} blocks extends the one of {old.size}"
+
+
+def _fork(evidence: str, block: int | None) -> Invalid:
+    return Invalid("fork", f"the coordinator signed two histories: {evidence}", block=block)
+
+
+def _open(text: str, trusted: Sequence[bytes]) -> Checkpoint:
+    note, cause = checkpoint_note(text), "no key is trusted; name the coordinator's with --key"
+    for key in trusted:
+        try:
+            return open_checkpoint(note, notes.NoteKey(note.partition("\n")[0], key))
+        except ValueError as error:
+            cause = str(error)[:200]
+    raise InputError(f"the checkpoint cannot be used: {cause}")

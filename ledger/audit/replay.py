@@ -1,0 +1,91 @@
+"""The second pass of an audit: each block's blobs, and each round played again."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from fl_core.errors import InputError
+from ledger.audit.drift import Drift
+from ledger.audit.memory import Memory
+from ledger.audit.verdict import Audit, Scope
+from ledger.chain.blocks import Block, Genesis, Round, Settlement
+from ledger.chain.errors import Finding, Invalid, Unproven
+from ledger.chain.state import Chain
+from ledger.home import Home
+from ledger.run.opening import Opening
+from ledger.sources.source import Source, damaged, read_blobs, walk
+
+if TYPE_CHECKING:
+    from ledger.run.auditor import Auditor
+
+
+class Replay:
+    def __init__(self, source: Source, final: Chain, scope: Scope, home: Home, audit: Audit) -> None:
+        self._source, self._final, self._scope, self._audit = source, final, scope, audit
+        self._memory, self._drift = Memory(home), Drift(final.genesis.rules)
+        self._wanted = scope.rounds or range(1, final.rounds + 1)
+        self._skipped: list[int] = []
+        self._recalled = 0
+        if scope.rounds is not None and not 1 <= scope.rounds.start <= final.rounds:
+            raise InputError(f"this ledger has rounds 1 to {final.rounds}, and no round {scope.rounds.start}")
+
+    def run(self, progress: Callable[[int, int], None]) -> None:
+        opening, final = None, self._final
+        with closing(self._memory):
+            for chain, block, _ in islice(walk(self._source), final.size):
+                try:
+                    self._check(chain, block, opening)
+                    if isinstance(block, Settlement) or chain.size == final.size:
+                        self._drift.check(chain.accounts)
+                except Finding as finding:
+                    finding.block = chain.size - 1 if finding.block is None else finding.block
+                    if isinstance(finding, Invalid):
+                        raise
+                    self._doubt(finding)
+                opening = Opening.after(chain)
+                progress(chain.rounds, final.rounds)
+        if chain.tip != final.tip:
+            raise damaged("it changed while it was being read")
+        if self._recalled:
+            self._audit.notes.append(
+                f"{self._recalled} rounds passed here before; only their digests were checked again"
+            )
+        if self._skipped:
+            message = f"{len(self._skipped)} rounds were not replayed, from round {self._skipped[0]}; go on with --resume"
+            self._audit.not_checked.append(f"rounds outside {self._wanted.start}-{self._wanted.stop - 1}")
+            self._doubt(Unproven("range", message))
+
+    @cached_property
+    def _auditor(self) -> "Auditor":
+        from ledger.run.auditor import Auditor
+
+        try:
+            return Auditor(self._source, self._final, self._scope.model, self._scope.device)
+        except Finding as finding:
+            finding.block = 0
+            raise
+
+    def _check(self, chain: Chain, block: Block, opening: Opening | None) -> None:
+        recalled = self._memory.recall(chain.tip) if self._scope.resume else None
+        if isinstance(block, Genesis):
+            read_blobs(self._source, block, chain)
+            if recalled is None and self._auditor:
+                self._memory.keep(chain.tip, {})
+        elif isinstance(block, Round) and opening:
+            self._drift.fade(block)
+            if recalled is None and block.round not in self._wanted:
+                self._skipped.append(block.round)
+                return
+            blobs = read_blobs(self._source, block, chain)
+            self._recalled += recalled is not None
+            if recalled is None:
+                recalled = self._auditor.measure(opening, self._auditor.replay(opening, block, blobs))
+                self._memory.keep(chain.tip, recalled)
+            self._drift.add(recalled)
+
+    def _doubt(self, finding: Finding) -> None:
+        """One finding of each kind is enough: a chain-only bundle lacks every blob."""
+        if all(finding.check != earlier.check for earlier in self._audit.findings):
+            self._audit.findings.append(finding)

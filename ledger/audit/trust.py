@@ -1,0 +1,42 @@
+"""Whether a consistent chain is the one that the auditor means. Anyone can sign a consistent chain."""
+
+from fl_core.errors import InputError
+from ledger.audit.verdict import Anchors
+from ledger.chain import keys
+from ledger.chain.checkpoints import Checkpoint, open_checkpoint, origin_of
+from ledger.chain.errors import Invalid, Unproven
+from ledger.chain.state import Chain
+
+
+def pinned_checkpoints(chain: Chain, anchors: Anchors) -> list[Checkpoint]:
+    """The auditor's checkpoints, once the ledger is known to be the one that they and the pinned id name."""
+    origins = [note.partition("\n")[0] for note in anchors.checkpoints]
+    for origin in origins + ([origin_of(anchors.ledger)] if anchors.ledger else []):
+        if not origin.startswith(origin_of(b"")):
+            raise InputError(
+                "the checkpoint file does not hold a checkpoint; make one with `ledger checkpoint`"
+            )
+        if origin != origin_of(chain.id):
+            raise Invalid(
+                "pin", f"this is ledger {chain.id.hex()}, not {origin.partition('/')[2][:64]}", block=0
+            )
+    try:
+        return [open_checkpoint(note, chain.note_key) for note in anchors.checkpoints]
+    except ValueError as error:
+        raise InputError(f"the checkpoint cannot be used: {error}") from error
+
+
+def doubts(chain: Chain, anchors: Anchors) -> list[Unproven]:
+    found, signer = [], chain.genesis.coordinator
+    trusted = signer in ([anchors.key] if anchors.key else anchors.home.trusted())
+    if not trusted and (chain.genesis.simulated or anchors.key):
+        remedy = (
+            "it is not the key given" if anchors.key else "name its key with --key, or `ledger trust add` it"
+        )
+        found.append(
+            Unproven("signer", f"the signer {keys.fingerprint(signer)} is not trusted: {remedy}", block=0)
+        )
+    if not chain.genesis.simulated and not anchors.ledger and not anchors.checkpoints:
+        message = "a coordinator could invent these members: get --ledger or --checkpoint from one of them"
+        found.append(Unproven("unpinned", message, block=0))
+    return found

@@ -1,0 +1,119 @@
+"""From recorded scores to money. Settlements and seals are made, and checked, with this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from math import floor
+
+from contrib import fedcm
+from contrib.shares import Shares, share_errors, split_pots
+from ledger.chain.blocks import Payment, Round
+from ledger.chain.rules import Rules
+
+
+@dataclass
+class Account:
+    """A member's running scores, from its first admitted update on."""
+
+    shapley: list[int]
+    variances: list[int]
+    impact: int = 0
+
+
+@dataclass
+class Accounts:
+    rules: Rules
+    scores: dict[str, Account] = field(default_factory=dict)
+    paid: dict[str, int] = field(default_factory=dict)
+    rounds: int = 0
+    periods: int = 0
+    settled_round: int = 0
+
+    def credit(self, block: Round) -> None:
+        for entry in block.scores:
+            if (account := self.scores.get(entry.member)) is None:
+                account = self.scores[entry.member] = Account(
+                    [0] * len(entry.shapley), [0] * len(entry.errors)
+                )
+            account.shapley = [old + new for old, new in zip(account.shapley, entry.shapley, strict=True)]
+            account.variances = [
+                old + new * new for old, new in zip(account.variances, entry.errors, strict=True)
+            ]
+            account.impact = entry.fedcm
+        self.rounds = block.round
+
+    @property
+    def earned(self) -> int:
+        return sum(value for account in self.scores.values() for value in account.shapley if value > 0)
+
+    @property
+    def due(self) -> bool:
+        """Whether the next block must be a settlement."""
+        closes = (
+            self.rounds == self.rules.rounds
+            or self.rounds % (self.rules.payout.period or self.rules.rounds) == 0
+        )
+        return closes and self.settled_round < self.rounds
+
+    def by_shapley(self) -> Shares:
+        return split_pots({name: account.shapley for name, account in self.scores.items()})
+
+    def by_fedcm(self) -> Shares:
+        parts = fedcm.contributions([account.impact for account in self.scores.values()])
+        earned = any(account.impact for account in self.scores.values())
+        return Shares({name: [part] for name, part in zip(self.scores, parts, strict=True)}, Fraction(earned))
+
+    def shares(self) -> dict[str, Fraction]:
+        """Each member's running share of the budget, the base fee included."""
+        fee = Fraction(self.rules.payout.base_fee)
+        basis = self.by_shapley() if self.rules.payout.basis == "shapley" else self.by_fedcm()
+        return {name: fee / len(self.scores) + (1 - fee) * part for name, part in basis.fractions().items()}
+
+    def share_errors(self) -> dict[str, float]:
+        errors = share_errors(
+            {name: account.shapley for name, account in self.scores.items()},
+            {name: account.variances for name, account in self.scores.items()},
+        )
+        scale = float(1 - self.rules.payout.base_fee) if self.rules.payout.basis == "shapley" else 0.0
+        return {name: scale * error for name, error in errors.items()}
+
+    def instalment(self) -> tuple[Payment, ...]:
+        """What to pay now, by name.
+
+        The budget is released in proportion to the rounds played. What is released and not yet paid goes to
+        those who are behind their running share, in proportion to how far behind they are.
+        """
+        released = Fraction(self.rules.payout.budget_minor * self.rounds, self.rules.rounds)
+        targets = {name: released * share for name, share in self.shares().items()}
+        available = floor(sum(targets.values())) - sum(self.paid.values())
+        behind = {name: target - self.paid.get(name, 0) for name, target in targets.items()}
+        amounts = apportion(max(available, 0), {name: gap for name, gap in behind.items() if gap > 0})
+        return _payments(amounts)
+
+    def settle(self, payments: tuple[Payment, ...]) -> None:
+        for payment in payments:
+            self.paid[payment.member] = self.paid.get(payment.member, 0) + payment.amount
+        self.periods += 1
+        self.settled_round = self.rounds
+
+    def closing(self) -> tuple[tuple[Payment, ...], int]:
+        """Everyone's total if the run ended now, and what would be left of the budget."""
+        totals = dict(self.paid)
+        for payment in self.instalment() if self.settled_round < self.rounds else ():
+            totals[payment.member] = totals.get(payment.member, 0) + payment.amount
+        return _payments(totals), self.rules.payout.budget_minor - sum(totals.values())
+
+
+def apportion(amount: int, weights: Mapping[str, Fraction]) -> dict[str, int]:
+    """Largest remainders. Equal remainders go in order of name."""
+    whole = sum(weights.values())
+    quotas = {name: amount * weight / whole for name, weight in weights.items()}
+    amounts = {name: floor(quota) for name, quota in quotas.items()}
+    by_remainder = sorted(quotas, key=lambda name: (amounts[name] - quotas[name], name))
+    for name in by_remainder[: amount - sum(amounts.values())]:
+        amounts[name] += 1
+    return amounts
+
+
+def _payments(amounts: Mapping[str, int]) -> tuple[Payment, ...]:
+    return tuple(Payment(member=name, amount=amount) for name, amount in sorted(amounts.items()) if amount)

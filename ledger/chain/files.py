@@ -1,0 +1,48 @@
+"""Writing a file so that a crash leaves all of it or none, and reading one within a limit."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from fl_core.errors import InputError
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def durable(path: Path, mode: int = 0o666, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+    """Write beside `path`, sync, and move into place. Without `overwrite`, an existing file raises."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        (os.replace if overwrite else os.link)(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def read_small(path: Path, most_bytes: int = 2**20) -> str:
+    """A text file that a user names."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(most_bytes + 1)
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise InputError(f"cannot read {path}: {cause}") from error
+    if len(text) > most_bytes:
+        raise InputError(f"{path} is larger than the limit of {most_bytes // 2**20} MiB")
+    return text

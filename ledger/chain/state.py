@@ -1,0 +1,234 @@
+"""The chain's rules, without I/O. The coordinator and the auditor both put every block through them.
+
+- Every block is canonical, signed by the coordinator that genesis names, and links to the one before.
+- Rounds count up to the planned number. Invitations follow the rotation, and each is answered once.
+- Every update is signed by its member for this ledger, round, history and base model.
+- A round reveals the secret that was committed to, and its seed follows from that and the admitted updates.
+- Membership changes carry the member's or the quorum's signatures.
+- A settlement follows each period at once, and pays what the recorded scores say.
+- The seal repeats the totals, needs the quorum if it is early, and is the last block.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from fl_core.weights import MAX_VALUES, Layout
+from ledger.chain import keys, statements
+from ledger.chain.accounts import Accounts
+from ledger.chain.blocks import (
+    FORMAT,
+    Approval,
+    Block,
+    Genesis,
+    Membership,
+    Payment,
+    Round,
+    Seal,
+    Settlement,
+    Signed,
+    Update,
+)
+from ledger.chain.checkpoints import Checkpoint, origin_of
+from ledger.chain.encoding import decode
+from ledger.chain.errors import Finding, Invalid
+from ledger.chain.merkle import Frontier
+from ledger.chain.notes import NoteKey
+from ledger.chain.roster import Roster, signers_of
+
+
+class Chain:
+    """The state after some number of valid blocks. After it has raised, it must not be used again."""
+
+    def __init__(self, first: Signed) -> None:
+        self.id = self.tip = keys.sha256(first.body)
+        try:
+            genesis = decode(first.body)
+            if not isinstance(genesis, Genesis):
+                raise Invalid("genesis", f"the first block is a {genesis.type}")
+            self.genesis = genesis
+            self._check_signature(self.id, first.signature)
+            self.layout = _layout(genesis)
+            self.roster = Roster(genesis)
+        except Finding as finding:
+            finding.block = 0
+            raise
+        self.accounts = Accounts(genesis.rules)
+        self.tree = Frontier()
+        self.tree.append(self.id)
+        self.model = self.earlier_model = genesis.weights
+        self.commitment = genesis.commitment
+        self.seed = statements.seed(sorted(member.key for member in genesis.members))
+        self.sealed = False
+        #: The last rounds, whose snapshots hold every matrix row that DPVS still needs.
+        self.recent: deque[Round] = deque(maxlen=genesis.rules.scoring.pruning.rows_needed)
+        self._pots = genesis.pot_count
+
+    @property
+    def size(self) -> int:
+        return self.tree.size
+
+    @property
+    def rounds(self) -> int:
+        return self.accounts.rounds
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(origin_of(self.id), self.size, self.tree.root())
+
+    @property
+    def note_key(self) -> NoteKey:
+        return NoteKey(origin_of(self.id), self.genesis.coordinator)
+
+    def call(self) -> statements.Call:
+        return statements.Call(self.id, self.rounds + 1, self.tip, self.model)
+
+    def next_settlement(self) -> Settlement:
+        return Settlement(
+            height=self.size,
+            previous=self.tip,
+            period=self.accounts.periods + 1,
+            last_round=self.rounds,
+            payments=self.accounts.instalment(),
+        )
+
+    def next_seal(self, approvals: Sequence[Approval] = ()) -> Seal:
+        totals, unallocated = self.accounts.closing()
+        return Seal(
+            height=self.size,
+            previous=self.tip,
+            rounds=self.rounds,
+            model=self.model,
+            totals=totals,
+            unallocated=unallocated,
+            approvals=tuple(approvals),
+        )
+
+    def extend(self, signed: Signed) -> Block:
+        """Check the next block, take it in, and return it decoded."""
+        block_hash = keys.sha256(signed.body)
+        try:
+            self._check_signature(block_hash, signed.signature)
+            block = decode(signed.body)
+            self._take(block)
+        except Finding as finding:
+            finding.block = self.size
+            raise
+        self.tip = block_hash
+        self.tree.append(block_hash)
+        return block
+
+    def _check_signature(self, block_hash: bytes, signature: bytes) -> None:
+        if not keys.is_signed(self.genesis.coordinator, signature, statements.of_block(block_hash)):
+            raise Invalid("signature", "the coordinator did not sign these bytes")
+
+    def _take(self, block: Block) -> None:
+        if self.sealed:
+            raise Invalid("after-seal", "a block follows the seal")
+        if isinstance(block, Genesis):
+            raise Invalid("second-genesis", "a second genesis would change the rules")
+        if (block.height, block.previous) != (self.size, self.tip):
+            raise Invalid(
+                "link", f"it does not follow block {self.size - 1}; it says it is block {block.height}"
+            )
+        if self.accounts.due != isinstance(block, Settlement):
+            cause = "a settlement is due here" if self.accounts.due else "no period is waiting to be paid"
+            raise Invalid("period", cause)
+        if isinstance(block, Round):
+            self._take_round(block)
+        elif isinstance(block, Settlement):
+            self._take_settlement(block)
+        elif isinstance(block, Membership):
+            statement = statements.of_change(self.id, self.tip, block.change)
+            self.roster.apply(block.change, signers_of(block.approvals, statement))
+        else:
+            self._take_seal(block)
+
+    def _take_round(self, block: Round) -> None:
+        planned, seats, call = self.genesis.rules.rounds, self.roster.seats, self.call()
+        if block.round != call.round or block.round > planned:
+            raise Invalid("round", f"round {block.round} cannot follow round {self.rounds} of {planned}")
+        if block.invited != self.roster.invitations(self.seed) or not block.invited:
+            raise Invalid("invitation", "the invited members are not those that the rotation gives")
+        replied = [update.member for update in block.updates]
+        heard = set(replied)
+        if replied != [name for name in block.invited if name in heard] or [
+            absence.member for absence in block.absent
+        ] != [name for name in block.invited if name not in heard]:
+            raise Invalid(
+                "attendance", "each invited member must be listed once, as absent or with an update"
+            )
+        for update in block.updates:
+            seat = seats[update.member]
+            if not keys.is_signed(
+                seat.key, update.signature, statements.of_update(call, update.digest, seat.samples)
+            ):
+                message = f"{update.member} did not sign this update for this ledger, round and history"
+                raise Invalid("update-signature", message, update.member)
+        admitted = block.admitted
+        if statements.commitment(block.secret) != self.commitment:
+            raise Invalid("secret", "the revealed secret is not the one that was committed to")
+        if block.seed != round_seed(block.secret, admitted):
+            raise Invalid("seed", "the seed does not follow from the secret and the admitted updates")
+        shapes = [(entry.member, len(entry.shapley), len(entry.errors)) for entry in block.scores]
+        if shapes != [(update.member, self._pots, self._pots) for update in admitted]:
+            raise Invalid("score-list", "each admitted update, and no other, must have a score for each pot")
+        for name in block.invited:
+            seats[name].turns += 1
+        self.earlier_model, self.model = self.model, block.model
+        self.seed, self.commitment = block.seed, block.commitment
+        self.accounts.credit(block)
+        self.recent.append(block)
+
+    def _take_settlement(self, block: Settlement) -> None:
+        if block != (expected := self.next_settlement()):
+            raise Invalid(
+                "settlement", *_difference(block.payments, expected.payments, "its period or round")
+            )
+        self.accounts.settle(block.payments)
+
+    def _take_seal(self, block: Seal) -> None:
+        signers = signers_of(block.approvals, statements.of_early_end(self.id, self.tip))
+        if self.rounds < self.genesis.rules.rounds and self.roster.active:
+            self.roster.require_quorum(signers, f"ending after round {self.rounds}")
+        if block != (expected := self.next_seal(block.approvals)):
+            raise Invalid("seal", *_difference(block.totals, expected.totals, "its summary of the run"))
+        self.sealed = True
+
+
+def round_seed(secret: bytes, admitted: Iterable[Update]) -> bytes:
+    return statements.seed([secret, *(update.digest for update in admitted)])
+
+
+def _layout(genesis: Genesis) -> Layout:
+    layout, task, validation = Layout(genesis.model.tensors), genesis.task, genesis.validation
+    problems = {
+        "the format version is not known": genesis.format != FORMAT,
+        "the tensors must have distinct names, be grouped by kind, and include a parameter": (
+            layout.tensors != genesis.model.tensors
+            or len(layout.spans) < len(layout.tensors)
+            or not layout.layers
+        ),
+        f"the model has more than {MAX_VALUES} values": layout.float_count + layout.integer_count
+        > MAX_VALUES,
+        f"the validation set must have from 1 to {MAX_VALUES} values": (
+            not 0 < validation.samples * math.prod(validation.shape) <= MAX_VALUES
+        ),
+        "each class must have a pot": len(task.pots) != len(task.classes),
+    }
+    for problem, found in problems.items():
+        if found:
+            raise Invalid("spec", problem)
+    return layout
+
+
+def _difference(stated: Sequence[Payment], due: Sequence[Payment], otherwise: str) -> tuple[str, str | None]:
+    """A message about the first member whose amount is wrong, and that member."""
+    said, owed = ({payment.member: payment.amount for payment in payments} for payments in (stated, due))
+    for name in sorted(said | owed):
+        if said.get(name, 0) != owed.get(name, 0):
+            return (
+                f"{name} is given {said.get(name, 0)} minor units, and the scores give {owed.get(name, 0)}",
+                name,
+            )
+    return f"{otherwise} is not what the chain gives", None

@@ -1,0 +1,1 @@
+"""Who is owed what, from a verified ledger, and the reports that say so."""

@@ -1,0 +1,51 @@
+"""A workbook: the payments, each member's statement, and what the report rests on."""
+
+import io
+from collections.abc import Sequence
+from decimal import Decimal
+
+from openpyxl import Workbook
+from openpyxl.styles import Font
+
+from ledger.payout.report import Report
+from ledger.payout.rows import COLUMNS, Cell, rows
+from ledger.payout.wording import provenance, rule_in_words, statement
+
+_MOST_CHARACTERS = 32767  # in one cell
+
+
+def sheets(report: Report) -> dict[str, Sequence[Sequence[Cell]]]:
+    statements = [(payee.id, *line) for payee in report.payees for line in statement(report, payee)]
+    return {
+        "Payments": [COLUMNS, *rows(report)],
+        "Statements": [
+            ("id", "item", "text"),
+            *((*line[:2], line[2][:_MOST_CHARACTERS]) for line in statements),
+        ],
+        "About": [("item", "text"), *provenance(report), ("Rule", rule_in_words(report.genesis.rules))],
+    }
+
+
+def render(report: Report) -> bytes:
+    book = Workbook()
+    book.remove(book.active)
+    for title, content in sheets(report).items():
+        sheet = book.create_sheet(title)
+        sheet.freeze_panes = "A2"
+        for row in content:
+            sheet.append(row)
+        for column in sheet.columns:
+            column[0].font = Font(bold=True)
+            widest = max(len(str(cell.value)) for cell in column)
+            sheet.column_dimensions[column[0].column_letter].width = min(widest + 4, 120)
+            for cell in column:
+                if isinstance(cell.value, str):
+                    cell.data_type = "s"  # text, even if it begins with "="
+                elif isinstance(cell.value, Decimal) and column[0].value == "share":
+                    cell.number_format = "0.0000%"
+                else:
+                    places = len(str(cell.value).partition(".")[2])
+                    cell.number_format = f"#,##0.{'0' * places}" if places else "0"
+    out = io.BytesIO()
+    book.save(out)
+    return out.getvalue()

@@ -1,0 +1,218 @@
+"""`verify --report`: does a report say what the ledger says?
+
+A report names its checkpoint, so it is made again from the ledger as it stood then, and the two are compared.
+"""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, cast, get_args
+
+from fl_core.errors import InputError
+from ledger.audit.verdict import Anchors, Audit, Level, Scope
+from ledger.audit.verify import Progress, verify
+from ledger.chain.errors import Invalid
+from ledger.chain.files import read_small
+from ledger.payout.formats import csv as csv_format
+from ledger.payout.formats import json as json_format
+from ledger.payout.report import Collector, Report
+from ledger.payout.rows import COLUMNS, Cell, rows
+
+MAX_REPORT_BYTES = 64 * 2**20
+_HEADING = ("status", "level", "ledger", "checkpoint")
+_META = re.compile(r'<meta name="fl-ledger" content="(\S+) (\S+) (\S+) (\S+) ([0-9]{1,5})">')
+_NUMBER = re.compile(r"[0-9]{1,30}([.,][0-9]{1,30})?([eE]-[0-9]{1,2})?")
+
+
+@dataclass(frozen=True)
+class Claim:
+    status: str
+    level: str
+    ledger: str
+    checkpoint: str
+    #: The first way in which the file differs from a report, if there is one.
+    difference: Callable[[Report], str | None]
+
+
+def verify_report(
+    location: str | Path, path: Path, anchors: Anchors, scope: Scope, progress: Progress
+) -> Audit:
+    claim = _read(path)
+    size = re.match(r"[0-9]{1,9}(?=:)", claim.checkpoint)
+    collector = Collector(int(size[0]) if size else 0)
+    audit = verify(location, anchors, scope, observer=collector, progress=progress)
+    if audit.chain is not None:
+        if difference := _difference(claim, collector):
+            audit.findings.insert(
+                0, Invalid("report", f"{path.name} does not match the ledger: {difference}")
+            )
+        else:
+            audit.notes.append(f"{path.name} matches the ledger at checkpoint {claim.checkpoint}")
+    return audit
+
+
+def _difference(claim: Claim, collector: Collector) -> str | None:
+    chain = collector.chain
+    if chain is None or (claim.ledger, claim.checkpoint) != (chain.id.hex(), str(chain.checkpoint)):
+        return "it names another ledger, or a checkpoint that is not in this one"
+    if claim.level not in get_args(Level):
+        return f"{claim.level[:20]!r} is not a level"
+    return claim.difference(
+        collector.report(cast(Level, claim.level), claim.status != "VERIFIED" or not chain.sealed)
+    )
+
+
+def _read(path: Path) -> Claim:
+    try:
+        if zipfile.is_zipfile(path):
+            return _workbook(path)
+        text = read_small(path, MAX_REPORT_BYTES)
+        if text.lstrip().startswith("{"):
+            return _json(text)
+        return _html(text, meta) if (meta := _META.search(text)) else _csv(text)
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        SyntaxError,
+        RecursionError,
+        csv.Error,
+        zipfile.BadZipFile,
+    ) as error:
+        raise InputError(
+            f"{path} is not a CSV, JSON, XLSX or HTML report of `ledger payout`: {error}"
+        ) from error
+
+
+def _json(text: str) -> Claim:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(fields := dict(pairs)) < len(pairs):
+            raise ValueError("a key is repeated")
+        return fields
+
+    found = json.loads(text, object_pairs_hook=unique)
+
+    def difference(report: Report) -> str | None:
+        due = json.loads(json_format.render(report))
+        return next((f"`{key}` differs" for key in due | found if due.get(key) != found.get(key)), None)
+
+    status, level, ledger, checkpoint = (str(found[key]) for key in _HEADING)
+    return Claim(status, level, ledger, checkpoint, difference)
+
+
+def _html(text: str, meta: re.Match[str]) -> Claim:
+    from ledger.payout.formats import html
+
+    def difference(report: Report) -> str | None:
+        member = dict(enumerate(report.payees, 1)).get(int(meta[5]))
+        return (
+            None if html.render(report, member).decode().strip() == text.strip() else "the page was changed"
+        )
+
+    return Claim(meta[1], meta[2], meta[3], meta[4], difference)
+
+
+def _csv(text: str) -> Claim:
+    """Any of the usual separators, if it is the one that makes a row the header."""
+    for separator in ",;\t|":
+        table = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+        if any(map(_is_header, table)):
+            break
+    return _table(table, csv_format.as_text)
+
+
+def _workbook(path: Path) -> Claim:
+    from openpyxl import load_workbook
+
+    from ledger.payout.formats.xlsx import sheets
+
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_REPORT_BYTES:
+            raise ValueError(f"it unpacks to more than {MAX_REPORT_BYTES // 2**20} MiB")
+    with path.open("rb") as file:
+        found = {}
+        for sheet in load_workbook(file, read_only=True):
+            sheet.reset_dimensions()  # a sheet's stated size may hide rows
+            filled = (row for row in sheet.values if any(cell is not None for cell in row))
+            found[sheet.title] = [["" if cell is None else str(cell) for cell in row] for row in filled]
+    payments = _table(found.pop("Payments"), str)
+
+    def difference(report: Report) -> str | None:
+        due = {
+            title: [list(row) for row in content]
+            for title, content in sheets(report).items()
+            if title != "Payments"
+        }
+        changed = (
+            f"the sheet {title} differs" for title in due | found if due.get(title) != found.get(title)
+        )
+        return payments.difference(report) or next(changed, None)
+
+    return Claim(payments.status, payments.level, payments.ledger, payments.checkpoint, difference)
+
+
+def _is_header(row: Sequence[str]) -> bool:
+    return {"reference", "checkpoint"} <= set(map(_column, row))
+
+
+def _column(name: str) -> str:
+    return name.strip().lower().replace(" ", "_")
+
+
+def _table(table: list[list[str]], as_text: Callable[[Cell], str]) -> Claim:
+    """Rows and columns may be in any order, under a title, and with columns of the user's own."""
+    start = next((index for index, row in enumerate(table) if _is_header(row)), None)
+    if start is None:
+        raise ValueError(f"no row is the header {', '.join(COLUMNS)}")
+    header = list(map(_column, table[start]))
+    if unclear := [name for name in COLUMNS if header.count(name) != 1]:
+        raise ValueError(f"the column {unclear[0]} is missing or repeated")
+    if any("FL-" in cell.upper() for row in table[:start] for cell in row):
+        raise ValueError("a payment stands above the header")
+    found = [
+        (number, {name: cell.strip() for name, cell in zip(header, row, strict=False)})
+        for number, row in enumerate(table[start + 1 :], start + 2)
+        if any(map(str.strip, row))
+    ]
+    if not found:
+        raise ValueError("it has no rows")
+
+    def difference(report: Report) -> str | None:
+        due = {str(row[COLUMNS.index("reference")]): row for row in rows(report)}
+        seen = Counter[str]()
+        for number, cells in found:
+            seen[reference := cells.get("reference", "")] += 1
+            if reference not in due or seen[reference] > 1:
+                return f"row {number} is not a payment of this ledger, or repeats one"
+            for name, value in zip(COLUMNS, due[reference], strict=True):
+                if not _same(said := cells.get(name, ""), value, as_text):
+                    return f"row {number} gives {name} as {said[:80]!r}, and the ledger gives {value}"
+        return next(
+            (
+                f"the line {missing or 'of unallocated money'} is missing"
+                for missing in due
+                if not seen[missing]
+            ),
+            None,
+        )
+
+    status, level, ledger, checkpoint = (found[0][1].get(key, "") for key in _HEADING)
+    return Claim(status, level, ledger, checkpoint, difference)
+
+
+def _same(said: str, value: Cell, as_text: Callable[[Cell], str]) -> bool:
+    """A number may have a decimal comma, and may have lost or gained trailing zeros."""
+    if isinstance(value, str):
+        return said in (value, as_text(value))
+    if not _NUMBER.fullmatch(said):
+        return False
+    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", said) and said.replace(",", ".") != str(value):
+        return False  # a bank could read 12.500 as twelve thousand five hundred
+    return Decimal(said.replace(",", ".")) == value

@@ -1,0 +1,1 @@
+"""The round, and its callers: the coordinator, the replaying auditor and the simulation."""

@@ -1,0 +1,128 @@
+"""Replaying rounds: every exact value must come out the same, and every measurement within its tolerance."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from contrib.meter import RATIO_TOLERANCE, TOLERANCE, UNIT, Grid
+from fl_core.admission import find_defect
+from fl_core.devices import choose_device
+from fl_core.exact import Bools, Ints
+from fl_core.models import ModelFile
+from fl_core.tensorfile import Bytes
+from ledger.chain.blocks import Round
+from ledger.chain.errors import Invalid, Unproven
+from ledger.chain.state import Chain
+from ledger.run.measurements import Playback
+from ledger.run.opening import Opening, read_model
+from ledger.run.round import Inputs, Outcome, Sent, next_impacts, play_round
+from ledger.run.scene import Scene
+from ledger.sources.source import Source
+
+#: For each scored member: the auditor's own FedCM impact and Shapley values, less the recorded ones.
+Deviations = dict[str, list[int]]
+
+_RECHECKED_AT_ONCE = 64
+
+
+class Auditor:
+    def __init__(self, source: Source, chain: Chain, model: str | None, device: str) -> None:
+        self._source, self._genesis, self._layout = source, chain.genesis, chain.layout
+        self._scene = Scene.load(
+            source, chain, ModelFile.read(model) if model else None, choose_device(device)
+        )
+
+    def replay(self, opening: Opening, block: Round, blobs: Mapping[bytes, Bytes]) -> Outcome:
+        """Play the round again from its recorded measurements. No forward pass is made."""
+        for update in block.updates:
+            if (defect := find_defect(blobs[update.digest], self._layout)) != update.rejected:
+                said, found = update.rejected or "admitted", defect or "sound"
+                raise Invalid(
+                    "admission", f"the update of {update.member} is {found}, not {said}", update.member
+                )
+        rules, samples = self._genesis.rules, self._genesis.validation.samples
+        inputs = Inputs(
+            opening,
+            read_model(self._source, opening.call.base, self._layout),
+            opening.history(self._source, samples, rules.scoring.pruning.rows_needed),
+            {sent.member: Sent(sent.digest, sent.signature, blobs[sent.digest]) for sent in block.updates},
+            block.absent,
+            block.secret,
+            block.commitment,
+        )
+        outcome = play_round(rules, self._scene.valuer, inputs, Playback(blobs[block.measurements]))
+        _compare(block, outcome.block)
+        return outcome
+
+    def measure(self, opening: Opening, outcome: Outcome) -> Deviations:
+        """Measure every cell of a replayed round, and total its scores again from those measurements."""
+        recorded, evaluator = outcome.measured.grids, self._scene.evaluator
+        whole, *others = recorded  # the new model comes first, and decides the precision for the rest
+        own = dict(zip(recorded, evaluator.cells([whole]) + evaluator.cells(others), strict=True))
+        for grid, cells in own.items():
+            self._settle(grid, recorded[grid], cells)
+        names = [entry.member for entry in outcome.block.scores]
+        if not names:
+            return {}
+        impacts = next_impacts(self._genesis.rules, opening, names, outcome.aggregate, self._ratios(outcome))
+        totals = np.column_stack([impacts, outcome.valuation.retotal(own)])
+        return {
+            entry.member: (row - [entry.fedcm, *entry.shapley]).tolist()
+            for entry, row in zip(outcome.block.scores, totals, strict=True)
+        }
+
+    def _ratios(self, outcome: Outcome) -> Ints:
+        ratios = self._scene.evaluator.ratios(outcome.aggregate.mixture, outcome.aggregate.model)
+        for entry, gaps in zip(outcome.block.scores, ratios - outcome.measured.layer_ratios, strict=True):
+            if np.abs(gaps).max() > RATIO_TOLERANCE:
+                raise Invalid(
+                    "ratio", f"a FedCM ratio of {entry.member} is not what its update gives", entry.member
+                )
+        return ratios
+
+    def _settle(self, grid: Grid, recorded: Ints, own: Ints) -> None:
+        """Measure in float64 any cell that is out of tolerance before calling it forged; `own` is corrected."""
+        tolerance = np.array([TOLERANCE[quantity] for quantity in grid.quantities])[:, None]
+        suspects = np.argwhere((np.abs(own - recorded) > tolerance[..., None]).any(axis=0))
+        for start in range(0, len(suspects), _RECHECKED_AT_ONCE):
+            batch = suspects[start : start + _RECHECKED_AT_ONCE]
+            picked: Bools = np.zeros(grid.shape[1:], bool)
+            picked[*batch.T] = True
+            precise = self._scene.evaluator.pick(grid, picked, precise=True)
+            wrong = np.argwhere(np.abs(precise - recorded[:, picked]) > tolerance)
+            if len(wrong):
+                quantity, cell = wrong[0]
+                coalition, sample = batch[cell]
+                message = (
+                    f"the {grid.quantities[quantity]} of sample {grid.samples[sample]} under {_model(grid, coalition)} "
+                    f"is recorded as {recorded[quantity, coalition, sample] / UNIT:.6f} "
+                    f"and measures {precise[quantity, cell] / UNIT:.6f}"
+                )
+                if (np.abs(precise - own[:, picked]) > tolerance // 4).any():
+                    raise Unproven("precision", f"{message}, but float32 and float64 disagree here too")
+                raise Invalid("measurement", message)
+            own[:, picked] = precise
+
+
+def _model(grid: Grid, coalition: int) -> str:
+    members = np.flatnonzero(grid.mix[coalition]).tolist()
+    return f"the coalition of updates {members}" if grid.mixture.updates else "the new model"
+
+
+def _compare(recorded: Round, replayed: Round) -> None:
+    if recorded.model != replayed.model:
+        raise Invalid("aggregate", "the new model is not the aggregate of the admitted updates")
+    if recorded.pruned != replayed.pruned:
+        raise Invalid("pruned", "the pruned set is not the one that the seed and the matrices give")
+    if recorded.measurements != replayed.measurements:
+        raise Invalid("surplus", "the measurements hold more than the cells that the seed and rules select")
+    if (recorded.judge, recorded.confidence) != (replayed.judge, replayed.confidence):
+        raise Invalid("matrices", "the judge or confidence snapshot does not follow from the measurements")
+    for said, found in zip(recorded.scores, replayed.scores, strict=True):
+        if said != found:
+            field = next(name for name, value in said if value != getattr(found, name))
+            raise Invalid(
+                "score", f"`{field}` of {said.member} does not follow from the measurements", said.member
+            )
+    if recorded != replayed:
+        raise Invalid("metrics", "the validation metrics do not follow from the measurements")

@@ -1,0 +1,149 @@
+"""A simulated run's configuration: the TOML file's keys, which are also the flags of `ledger train`."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fl_core.errors import InputError
+from fl_core.misbehaviour import Misbehaviour
+from fl_core.partitions import Partition
+from fl_core.schema import Record, explain
+from ledger.chain.blocks import MAX_MEMBERS, MAX_SAMPLES
+from ledger.chain.files import read_small
+from ledger.chain.rules import NO_CURRENCY, PRESETS, Rules
+
+#: Keys that may change when a run is resumed.
+SETTINGS = ("data_dir", "device")
+#: Top-level keys that stand for a rule, and where each belongs.
+_SHORTHANDS = {
+    "rounds": ("rounds",),
+    "quorum": ("quorum",),
+    "fraction": ("training", "fraction"),
+    "epochs": ("training", "epochs"),
+    "batch_size": ("training", "batch_size"),
+    "learning_rate": ("training", "learning_rate"),
+    "period": ("payout", "period"),
+    "pay_by": ("payout", "basis"),
+    "base_fee": ("payout", "base_fee"),
+}
+_SECTIONS = ("aggregation", "scoring")
+_LOWER_CASE = ("dataset", "partition", "device", "preset", "pay_by")
+
+
+class Config(Record):
+    dataset: str = "digits"
+    data_dir: Path | None = None
+    train_samples: int | None = Field(None, ge=2)
+    validation_samples: int = Field(2000, ge=1, le=MAX_SAMPLES)
+    clients: int = Field(5, ge=1, le=MAX_MEMBERS)
+    partition: Partition = "sdss"
+    #: Dirichlet's concentration, the own-class part of ddss, and the relative sizes of sdds.
+    alpha: float = Field(0.5, gt=0, le=1e6)
+    skew: float = Field(0.8, gt=0, le=1)
+    sizes: tuple[Annotated[float, Field(gt=0, le=1e12)], ...] | None = None
+    model: str = "mlp"
+    seed: int = Field(0, ge=0, lt=2**63)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    misbehave: dict[str, Misbehaviour] = Field(default_factory=dict)
+    #: Clients that join late, and the first round of each.
+    joins: dict[str, Annotated[int, Field(ge=2)]] = Field(default_factory=dict)
+    rules: Rules = Rules()
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Paths in the file are relative to its folder."""
+    try:
+        keys = tomllib.loads(read_small(path), parse_float=Decimal)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    keys = {key.replace("-", "_"): value for key, value in keys.items()}
+    for key in ("data_dir", "model"):
+        if isinstance(value := keys.get(key), str) and (key == "data_dir" or ":" in value):
+            keys[key] = str(path.parent / Path(value).expanduser())
+    return keys
+
+
+def make_config(keys: Mapping[str, Any]) -> Config:
+    """Rules start from the preset; the file's sections and then the top-level keys change them."""
+    known = [
+        *(Config.model_fields.keys() - {"rules"}),
+        *_SHORTHANDS,
+        *_SECTIONS,
+        "preset",
+        "budget",
+        "currency",
+    ]
+    _refuse_unknown(keys, known, "")
+    plain = {
+        key: value.lower() if key in _LOWER_CASE and isinstance(value, str) else value
+        for key, value in keys.items()
+    }
+    preset = str(plain.pop("preset", "default"))
+    if preset not in PRESETS:
+        raise InputError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+    money = _money(plain.pop("budget", 100), str(plain.pop("currency", NO_CURRENCY)).upper())
+    rules = _merge(
+        PRESETS[preset], {key: plain.pop(key) for key in _SECTIONS if key in plain} | {"payout": money}
+    )
+    for key in _SHORTHANDS.keys() & plain.keys():
+        change = plain.pop(key)
+        for part in reversed(_SHORTHANDS[key]):
+            change = {part: change}
+        rules = _merge(rules, change)
+    _refuse_unknown_rules(rules, Rules, "")
+    try:
+        config = Config.model_validate(plain | {"rules": rules})
+    except ValidationError as error:
+        raise InputError(re.sub(r"^rules(\.training\.|\.payout\.|\.|: )", "", explain(error))) from error
+    if config.sizes and (config.partition != "sdds" or len(config.sizes) != config.clients):
+        raise InputError("sizes needs the partition sdds and one number for each client")
+    return config
+
+
+def _money(budget: object, currency: str) -> dict[str, Any]:
+    from iso4217 import Currency
+
+    try:
+        exponent = 2 if currency == NO_CURRENCY else Currency(currency).exponent
+    except ValueError:
+        exponent = None
+    if exponent is None:
+        raise InputError(f"{currency} is not an ISO 4217 currency with a minor unit, such as USD, JPY or KWD")
+    if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]{1,12})?", text := str(budget).strip()):
+        raise InputError(
+            f"the budget {text!r} must be digits with an optional decimal point, such as 10000.00"
+        )
+    if (minor := Decimal(text).scaleb(exponent)) % 1 or len(text.partition(".")[2]) == 3 != exponent:
+        raise InputError(f"the budget {text} has more decimal places than {currency}, which has {exponent}")
+    return {"budget_minor": int(minor), "currency": currency, "exponent": exponent}
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merge(merged[key], value) if both else value
+    return merged
+
+
+def _refuse_unknown(keys: Mapping[str, Any], known: list[str], prefix: str) -> None:
+    for key in keys:
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), known, 1)
+            hint = (
+                f"did you mean {prefix}{close[0]}?" if close else f"the keys are {', '.join(sorted(known))}"
+            )
+            raise InputError(f"unknown key {prefix}{key}; {hint}")
+
+
+def _refuse_unknown_rules(keys: Mapping[str, Any], model: type[BaseModel], prefix: str) -> None:
+    _refuse_unknown(keys, list(model.model_fields), prefix)
+    for key, value in keys.items():
+        if isinstance(value, dict) and isinstance(inner := model.model_fields[key].default, BaseModel):
+            _refuse_unknown_rules(value, type(inner), f"{prefix}{key}.")

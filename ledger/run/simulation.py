@@ -1,0 +1,165 @@
+"""A whole federation in one process: the caller of the coordinator behind `ledger train`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fl_core.datasets import load_dataset
+from fl_core.devices import choose_device, repeatable
+from fl_core.errors import InputError
+from fl_core.misbehaviour import Turn, tamper
+from fl_core.models import ModelFile, build_model
+from fl_core.training import Trainer
+from ledger.chain import statements
+from ledger.chain.blocks import Change, Round
+from ledger.chain.keys import sha256
+from ledger.chain.state import Chain
+from ledger.home import Home
+from ledger.run import coordinator as coordinators
+from ledger.run.charter import Charter
+from ledger.run.clients import derive, make_clients
+from ledger.run.config import SETTINGS, make_config
+from ledger.run.coordinator import Coordinator, Invitation, Settings
+from ledger.run.journal import Journal
+from ledger.run.member import Submission
+from ledger.run.writer import already_there, has_begun
+from ledger.sources.locate import open_source
+from ledger.sources.source import walk
+
+
+class Watcher:
+    """Told how a run is going. This one ignores it."""
+
+    def begun(self, chain: Chain, device: str) -> None: ...
+
+    def trained(self, done: int, invited: int) -> None: ...
+
+    def closed(self, chain: Chain, block: Round) -> None: ...
+
+
+def train(
+    folder: str | Path,
+    keys: Mapping[str, Any],
+    *,
+    resume: bool = False,
+    home: Home | None = None,
+    watcher: Watcher | None = None,
+) -> Chain:
+    """Run a simulated federation to its seal. `keys` are those of the TOML file."""
+    folder, home, watcher = Path(folder), home or Home(), watcher or Watcher()
+    begun = has_begun(folder)
+    if begun and not resume:
+        raise already_there(folder)
+    if resume and not begun and not keys.keys() - set(SETTINGS):
+        raise InputError(f"{folder} holds no block to resume from; give the run's options again to start it")
+    simulation = Simulation(_first_keys(folder, keys, home) if begun else keys, home)
+    with simulation.resume(folder) if begun else simulation.start(folder) as coordinator:
+        watcher.begun(coordinator.chain, simulation.device.type)
+        while not coordinator.chain.sealed:
+            simulation.enrol(coordinator)
+            block = coordinator.close_round(
+                simulation.updates(coordinator, coordinator.open_round(), watcher)
+            )
+            watcher.closed(coordinator.chain, block)
+        return coordinator.chain
+
+
+class Simulation:
+    def __init__(self, keys: Mapping[str, Any], home: Home) -> None:
+        config = self.config = make_config(keys)
+        self.device = choose_device(config.device)
+        self._file = ModelFile.read(config.model) if ":" in config.model else None
+        self._memo = json.dumps(dict(keys) | self._paths(), default=str)
+        self._settings = Settings(home, config.device, lambda number: derive(config.seed, f"secret {number}"))
+        dataset = load_dataset(
+            config.dataset,
+            config.data_dir,
+            seed=config.seed,
+            train=config.train_samples,
+            validation=config.validation_samples,
+        )
+        clients = make_clients(config, dataset)
+        with repeatable(config.seed, torch.device("cpu")):
+            shape, classes = dataset.validation.x.shape[1:], len(dataset.classes)
+            module = self._file.build() if self._file else build_model(config.model.lower(), shape, classes)
+        founders = [client.member for client in clients if client.first_round == 1]
+        model = self._file or config.model.lower()
+        self.charter = Charter(
+            founders, model, module, dataset.classes, dataset.validation, config.rules, True
+        )
+        self.clients = {client.identity.name: client for client in clients}
+        self._trainer: Trainer | None = None
+
+    def start(self, folder: Path) -> AbstractContextManager[Coordinator]:
+        return coordinators.start(folder, self.charter, self._settings, memo=self._memo)
+
+    def resume(self, folder: Path) -> AbstractContextManager[Coordinator]:
+        with open_source(folder) as source:
+            genesis = next(walk(source))[0].genesis
+        ours = sha256(self.charter.validation.encode()), tuple(self.charter.members), self.charter.rules
+        if ours != (genesis.validation.digest, genesis.members, genesis.rules):
+            raise InputError("the data, the clients or the rules are not those with which this run began")
+        return coordinators.resume(folder, self._settings, self._file)
+
+    def enrol(self, coordinator: Coordinator) -> None:
+        """Let in the clients whose first round is next, with every member's approval."""
+        chain = coordinator.chain
+        for name, client in self.clients.items():
+            if name not in chain.roster.seats and client.first_round == chain.rounds + 1:
+                change = Change(
+                    action="join", member=name, key=client.member.key, samples=client.member.samples
+                )
+                statement = statements.of_change(chain.id, chain.tip, change)
+                approvals = [
+                    self.clients[other].identity.approve(statement) for other in [*chain.roster.active, name]
+                ]
+                coordinator.change_membership(change, approvals)
+
+    def updates(
+        self, coordinator: Coordinator, invitation: Invitation, watcher: Watcher
+    ) -> Iterator[Submission]:
+        chain, base = coordinator.chain, invitation.base
+        if self._trainer is None:
+            scene = coordinator.scene
+            self._trainer = Trainer(scene.module, scene.task, self.config.rules.training, self.device)
+            self._placed = {name: self._trainer.place(client.data) for name, client in self.clients.items()}
+        for done, name in enumerate(invitation.invited, 1):
+            client = self.clients[name]
+            seed = int.from_bytes(derive(self.config.seed, f"{name} in round {invitation.call.round}")[:7])
+            honest = partial(self._trainer.train, base, self._placed[name], seed)
+            if client.tampering:
+                earlier = coordinator.model(chain.earlier_model)
+                data = tamper(client.tampering, Turn(base, earlier, honest, np.random.default_rng(seed)))
+            else:
+                data = honest().data
+            if data is not None:
+                yield client.identity.submit(invitation.call, data)
+            watcher.trained(done, len(invitation.invited))
+
+    def _paths(self) -> dict[str, str]:
+        """Absolute, so that the run can be resumed from another folder."""
+        paths = {"data_dir": str(self.config.data_dir.resolve())} if self.config.data_dir else {}
+        return paths | ({"model": f"{self._file.path.resolve()}:{self._file.factory}"} if self._file else {})
+
+
+def _first_keys(folder: Path, keys: Mapping[str, Any], home: Home) -> dict[str, Any]:
+    """The keys that the run began with. Those given now may repeat them, or change a setting."""
+    with open_source(folder) as source:
+        memo = Journal(home, next(walk(source))[0].id).memo()
+    if memo is None:
+        if not keys.keys() - set(SETTINGS):
+            raise InputError(f"{home.path} has no record of this run's options; give them again to resume it")
+        return dict(keys)
+    first: dict[str, Any] = json.loads(memo)
+    before, now = make_config(first), make_config(first | dict(keys))
+    movable = (*SETTINGS, "model") if ":" in before.model and ":" in now.model else SETTINGS
+    for key, value in keys.items():
+        if key not in movable and make_config(first | {key: value}) != before:
+            raise InputError(f"{key} cannot change when a run is resumed")
+    return first | dict(keys)

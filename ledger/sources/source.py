@@ -1,0 +1,128 @@
+"""What every source of a ledger offers, and the checked reading of blobs from one."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple, Protocol
+
+from contrib.rules import MAX_ENUMERATED
+from fl_core.samples import file_frame
+from fl_core.tensorfile import Bytes
+from fl_core.weights import Layout
+from ledger.chain import keys
+from ledger.chain.blocks import Block, Genesis, Round, Signed
+from ledger.chain.checkpoints import open_checkpoint
+from ledger.chain.errors import Invalid, Unproven
+from ledger.chain.state import Chain
+
+MAX_BLOB_BYTES = 2**33
+
+
+class Source(Protocol):
+    def blocks(self) -> Iterator[Signed]:
+        """In order, from genesis. Raises `Invalid` where the container is damaged."""
+
+    def blob(self, digest: bytes) -> Bytes | None:
+        """Whatever is stored under that name, unchecked and usually memory-mapped."""
+
+    def checkpoint(self, size: int) -> str | None:
+        """The stored checkpoint for that many blocks, unchecked."""
+
+
+class BlobRef(NamedTuple):
+    digest: bytes
+    what: str
+    most_bytes: int = MAX_BLOB_BYTES
+    member: str | None = None
+
+
+def damaged(cause: object) -> Invalid:
+    return Invalid("storage", f"the ledger cannot be read: {str(cause)[:200]}")
+
+
+def largest_update(layout: Layout) -> int:
+    """A longer reply is not stored. The room above a model's size lets a float64 or wider model be rejected."""
+    return 2 * layout.file_size + 2**20
+
+
+def blobs_of(block: Block, chain: Chain) -> list[BlobRef]:
+    validation, model_size = chain.genesis.validation, chain.layout.file_size
+    if isinstance(block, Genesis):
+        _, validation_size = file_frame(validation.samples, validation.shape)
+        return [
+            BlobRef(block.weights, "the initial weights", model_size),
+            BlobRef(validation.digest, "the validation set", validation_size),
+        ]
+    if not isinstance(block, Round):
+        return []
+    rows = validation.samples * 2 ** min(len(block.updates), MAX_ENUMERATED)
+    most = largest_update(chain.layout)
+    return [
+        *(BlobRef(sent.digest, f"the update of {sent.member}", most, sent.member) for sent in block.updates),
+        BlobRef(block.model, "the new model", model_size),
+        BlobRef(block.pruned, "the pruned set", rows),
+        BlobRef(block.judge, "the judge matrix", rows),
+        BlobRef(block.confidence, "the confidence matrix", 4 * rows),
+        BlobRef(block.measurements, "the measurements", 9 * block.metrics.cells + 2**26),
+    ]
+
+
+def read_blob(source: Source, ref: BlobRef) -> Bytes:
+    data = source.blob(ref.digest)
+    if data is None:
+        raise Unproven("evidence", f"{ref.what} (blob {ref.digest.hex()}) is missing", ref.member)
+    if len(data) > min(ref.most_bytes, MAX_BLOB_BYTES) or keys.sha256(data) != ref.digest:
+        raise Invalid("blob", f"{ref.what} (blob {ref.digest.hex()}) does not match its digest", ref.member)
+    return data
+
+
+def read_blobs(source: Source, block: Block, chain: Chain) -> dict[bytes, Bytes]:
+    """All of a block's blobs by digest. A damaged one is reported before a missing one."""
+    found, missing = {}, []
+    for ref in blobs_of(block, chain):
+        try:
+            found[ref.digest] = read_blob(source, ref)
+        except Unproven as finding:
+            missing.append(finding)
+    if missing:
+        raise missing[0]
+    return found
+
+
+def walk(source: Source) -> Iterator[tuple[Chain, Block, Signed]]:
+    """Each block once the chain's rules have passed it, with the chain as it stands after that block."""
+    chain = None
+    try:
+        for signed in source.blocks():
+            if chain is None:
+                chain = Chain(signed)
+                yield chain, chain.genesis, signed
+            else:
+                yield chain, chain.extend(signed), signed
+    except Invalid as finding:
+        if finding.block is None:
+            finding.block = chain.size if chain else 0
+        raise
+    if chain is None:
+        raise Invalid("empty", "the ledger has no blocks", block=0)
+
+
+def signed_checkpoint(source: Source, chain: Chain) -> str | None:
+    """The source's checkpoint, if it is the coordinator's for exactly this chain."""
+    note = source.checkpoint(chain.size)
+    with suppress(ValueError):
+        if note and open_checkpoint(note, chain.note_key) == chain.checkpoint:
+            return note
+    return None
+
+
+def read_chain(source: Source) -> Chain:
+    return deque(walk(source), maxlen=1)[0][0]
+
+
+def require_checkpoint(source: Source, chain: Chain) -> str:
+    if (note := signed_checkpoint(source, chain)) is None:
+        raise Unproven(
+            "checkpoint", f"no valid checkpoint of its {chain.size} blocks is stored with the ledger"
+        )
+    return note
