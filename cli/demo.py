@@ -53,7 +53,7 @@ def demo(out: Path | None) -> int:
             train(run := scratch / "run", _RUN, home=throwaway)
         favoured = forge(run, scratch / "forged", throwaway.signer())
         click.echo(
-            f"\n4. In a copy, the coordinator raises the scores of {favoured}, pays it more, and signs it all."
+            f"\n4. In a copy, the coordinator raises the scores of {favoured}, pays it more and signs."
         )
         signed, replayed = (
             verify(scratch / "forged", Anchors(home=throwaway), Scope(level, device="cpu"))

@@ -22,13 +22,11 @@ class _Display(Watcher):
         self._bar, self._task, self._rounds = bar, bar.add_task("preparing", total=None), 0
 
     def begun(self, chain: Chain, device: str) -> None:
-        self._rounds, genesis = chain.rounds, chain.genesis
+        self._rounds, genesis, members = chain.rounds, chain.genesis, len(chain.roster.active)
         self._bar.reset(
             self._task, total=genesis.rules.rounds, completed=chain.rounds, description="training"
         )
-        self._say(
-            f"{genesis.model.name} on {device}: {len(chain.roster.active)} clients, {genesis.rules.rounds} rounds"
-        )
+        self._say(f"{genesis.model.name} on {device}: {members} clients, {genesis.rules.rounds} rounds")
 
     def trained(self, done: int, invited: int) -> None:
         completed = self._rounds + _TRAINING_PART * done / invited
@@ -41,7 +39,8 @@ class _Display(Watcher):
         self._bar.update(self._task, completed=block.round, description="training")
         self._say(
             f"round {block.round}/{chain.genesis.rules.rounds}: accuracy {figures['accuracy']:.1%}, "
-            f"loss {figures['loss']:.3f}, {figures['pruned']} of {chain.genesis.validation.samples} samples pruned"
+            f"loss {figures['loss']:.3f}, "
+            f"{figures['pruned']} of {chain.genesis.validation.samples} samples pruned"
         )
         leaders = sorted(chain.accounts.shares().items(), key=lambda pair: -pair[1])
         standings = [f"{name} {float(share):.1%}" for name, share in leaders[:_STANDINGS]]

@@ -78,7 +78,7 @@ class LossGame(Game):
 
 
 class AccuracyGame(Game):
-    """The papers' game (MR; Song et al., 2019): a coalition is its members' mean, and is worth its accuracy."""
+    """The papers' game (MR; Song et al., 2019): a coalition is its members' mean, worth its accuracy."""
 
     def __init__(self, aggregate: Aggregate, arena: Arena, meter: Meter) -> None:
         super().__init__(len(aggregate.portions), arena)

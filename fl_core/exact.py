@@ -57,7 +57,8 @@ def ln(x: float) -> float:
 
 def softmax(values: Floats) -> Floats:
     powers = np.array([exp(value) for value in (values - values.max()).tolist()])
-    return powers / total(powers)
+    powers /= total(powers)
+    return powers
 
 
 def stream(seed: bytes, label: str, size: int) -> bytes:
@@ -68,7 +69,8 @@ def stream(seed: bytes, label: str, size: int) -> bytes:
 def uniform(seed: bytes, label: str, count: int) -> Floats:
     """Draws from [0, 1). Draw i depends on the seed, the label and i alone."""
     words = np.frombuffer(stream(seed, label, 8 * count), "<u8")
-    return (words >> np.uint64(11)).astype(np.float64) / _EXACT_INTEGERS
+    draws: Floats = (words >> np.uint64(11)).astype(np.float64) / _EXACT_INTEGERS
+    return draws
 
 
 def permutation(seed: bytes, label: str, count: int) -> Ints:

@@ -23,8 +23,8 @@ class Trainer:
         self._layout = layout_of(module)
         self._module = copy.deepcopy(module).to(device).train()
         if all(tensor.dim() != 5 for tensor in self._module.state_dict().values()):
-            self._module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._parameters = [tensor for tensor in self._module.parameters() if tensor.requires_grad]
+            self._module.to(memory_format=torch.channels_last)
+        self._parameters: list[Tensor] = [each for each in self._module.parameters() if each.requires_grad]
         self._task, self._rules, self._device = task, rules, device
 
     def place(self, data: Samples) -> DeviceSamples:

@@ -143,7 +143,7 @@ class _Rewriter:
         self._kernels[weight] = (taps[0], taps[1])
         after = self._only_user(node, nn.BatchNorm2d)
         if after and {"weight", "running_var"} <= (norm := self._state_of(after)).keys():
-            self._folds.append(Fold(node.name, own, norm, self._modules[str(after.target)].eps))  # type: ignore[arg-type]
+            self._folds.append(Fold(node.name, own, norm, self._modules[str(after.target)].eps))
             weight, bias = f"{node.name}/weight", f"{node.name}/bias"
             self._replace(after, node)
         tensors = (*node.all_input_nodes, self._read(weight), self._read(bias))

@@ -53,7 +53,8 @@ class Replay:
                 f"{self._recalled} rounds passed here before; only their digests were checked again"
             )
         if self._skipped:
-            message = f"{len(self._skipped)} rounds were not replayed, from round {self._skipped[0]}; go on with --resume"
+            count, first = len(self._skipped), self._skipped[0]
+            message = f"{count} rounds were not replayed, from round {first}; go on with --resume"
             self._audit.not_checked.append(f"rounds outside {self._wanted.start}-{self._wanted.stop - 1}")
             self._doubt(Unproven("range", message))
 

@@ -53,7 +53,9 @@ def _check_chain(source: Source, anchors: Anchors, observer: Observer) -> Chain:
         if chain.size == 1:
             pinned = trust.pinned_checkpoints(chain, anchors)
         if any(checkpoint.size == chain.size and checkpoint != chain.checkpoint for checkpoint in pinned):
-            message = f"the coordinator also signed another history of {chain.size} blocks: the checkpoint proves it"
+            message = (
+                f"the checkpoint proves that the coordinator signed another history of {chain.size} blocks"
+            )
             raise Invalid("fork", message, block=chain.size - 1)
         observer(chain, block)
     if (longest := max((checkpoint.size for checkpoint in pinned), default=0)) > chain.size:

@@ -200,7 +200,7 @@ def payout(
     *,
     progress: Progress = lambda _done, _rounds: None,
 ) -> tuple[Audit, Report | None]:
-    """Verify, then report. A wrong ledger has no report; one that is not established has a provisional one."""
+    """Verify, then report. A wrong ledger has no report, and an unproven one has a provisional report."""
     collector = Collector()
     audit = verify(
         location, anchors, replace(scope or Scope(), resume=True), observer=collector, progress=progress

@@ -8,16 +8,16 @@ from ledger.payout.report import Payee, Report
 
 _LOSS_GAME = (
     "Each round, a member is credited with the Shapley value of its update: how much it lowers the model's "
-    "loss on the validation set, averaged over the orders in which the updates could be added. Credit is summed "
-    "by class over the rounds. Each class has an equal pot, which is split in proportion to positive credit."
+    "loss on the validation set, averaged over the orders in which the updates could be added. Credit is "
+    "summed by class over the rounds. Each class has an equal pot, split in proportion to positive credit."
 )
 _ACCURACY_GAME = (
     "Each round, a member is credited with the Shapley value of its update for the model's accuracy on the "
     "validation set. The budget is split in proportion to positive credit, summed over the rounds."
 )
 _FEDCM = (
-    "Members are paid by FedCM: how far each update points along the model's step, with earlier rounds fading. "
-    "The highest member always gets about 2.7 times the lowest."
+    "Members are paid by FedCM: how far each update points along the model's step, with earlier rounds "
+    "fading. The highest member always gets about 2.7 times the lowest."
 )
 
 
@@ -44,7 +44,8 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
     basis, part = ("FedCM", payee.fedcm_share) if money.basis == "fedcm" else ("Shapley", payee.shapley_share)
     why = f"Its {basis} share is {part:.2%}"
     if fee:
-        why += f" of the {1 - fee:.0%} that is paid by score, and the base fee adds {payee.share - (1 - fee) * part:.2%}"
+        why += f" of the {1 - fee:.0%} that is paid by score"
+        why += f", and the base fee adds {payee.share - (1 - fee) * part:.2%}"
     why += f" of a budget of {report.amount(money.budget_minor)} {money.currency}."
     if report.rounds < planned:
         why += f" {report.rounds} of {planned} rounds were played, so that part of the budget is released."

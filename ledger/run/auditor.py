@@ -81,7 +81,7 @@ class Auditor:
         return ratios
 
     def _settle(self, grid: Grid, recorded: Ints, own: Ints) -> None:
-        """Measure in float64 any cell that is out of tolerance before calling it forged; `own` is corrected."""
+        """Measure in float64 any cell out of tolerance before calling it forged, and correct `own`."""
         tolerance = np.array([TOLERANCE[quantity] for quantity in grid.quantities])[:, None]
         suspects = np.argwhere((np.abs(own - recorded) > tolerance[..., None]).any(axis=0))
         for start in range(0, len(suspects), _RECHECKED_AT_ONCE):
@@ -94,7 +94,8 @@ class Auditor:
                 quantity, cell = wrong[0]
                 coalition, sample = batch[cell]
                 message = (
-                    f"the {grid.quantities[quantity]} of sample {grid.samples[sample]} under {_model(grid, coalition)} "
+                    f"the {grid.quantities[quantity]} of sample {grid.samples[sample]} "
+                    f"under {_model(grid, coalition)} "
                     f"is recorded as {recorded[quantity, coalition, sample] / UNIT:.6f} "
                     f"and measures {precise[quantity, cell] / UNIT:.6f}"
                 )

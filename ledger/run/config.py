@@ -88,11 +88,10 @@ def make_config(keys: Mapping[str, Any]) -> Config:
     if preset not in PRESETS:
         raise InputError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
     money = _money(plain.pop("budget", 100), str(plain.pop("currency", NO_CURRENCY)).upper())
-    rules = _merge(
-        PRESETS[preset], {key: plain.pop(key) for key in _SECTIONS if key in plain} | {"payout": money}
-    )
+    sections: dict[str, Any] = {key: plain.pop(key) for key in _SECTIONS if key in plain}
+    rules = _merge(PRESETS[preset], sections | {"payout": money})
     for key in _SHORTHANDS.keys() & plain.keys():
-        change = plain.pop(key)
+        change: Any = plain.pop(key)
         for part in reversed(_SHORTHANDS[key]):
             change = {part: change}
         rules = _merge(rules, change)

@@ -1,4 +1,4 @@
-"""What this key has signed for one ledger. It lives in `LEDGER_HOME`, so restoring a run folder cannot undo it."""
+"""What this key has signed for one ledger. It is in `LEDGER_HOME`, which restoring a run cannot undo."""
 
 from ledger.chain.blocks import Signed
 from ledger.chain.files import durable

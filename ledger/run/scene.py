@@ -74,7 +74,8 @@ def _module(genesis: Genesis, file: ModelFile | None) -> nn.Module:
         if file is None or (file.digest, file.factory) != (spec.code, spec.name):
             raise Unproven(
                 "model-file",
-                f"this ledger's model needs --model FILE.py:{spec.name}, where FILE.py has SHA-256 {spec.code.hex()}",
+                f"this ledger's model needs --model FILE.py:{spec.name}, "
+                f"where FILE.py has SHA-256 {spec.code.hex()}",
             )
         module = file.build()
         _check_tensors(genesis, module)

@@ -41,7 +41,7 @@ def damaged(cause: object) -> Invalid:
 
 
 def largest_update(layout: Layout) -> int:
-    """A longer reply is not stored. The room above a model's size lets a float64 or wider model be rejected."""
+    """A longer reply is not stored. The spare room lets a float64 model be rejected as misshapen."""
     return 2 * layout.file_size + 2**20
 
 

@@ -16,6 +16,7 @@ def as_text(cell: Cell) -> str:
 def render(report: Report) -> bytes:
     out = io.StringIO()
     # Every field of a row is quoted if a name holds a separator that some spreadsheets split on.
-    quoting = csv.QUOTE_ALL if any(";" in payee.id for payee in report.payees) else csv.QUOTE_MINIMAL
-    csv.writer(out, quoting=quoting).writerows([COLUMNS, *(map(as_text, row) for row in rows(report))])
+    splits = any(";" in payee.id for payee in report.payees)
+    writer = csv.writer(out, quoting=csv.QUOTE_ALL if splits else csv.QUOTE_MINIMAL)
+    writer.writerows([COLUMNS, *(map(as_text, row) for row in rows(report))])
     return out.getvalue().encode()
