@@ -83,8 +83,8 @@ def check_receipt(file: Path, as_json: bool, **given: Any) -> int:
 @click.argument("second", type=click.Path(exists=True, path_type=Path))
 @options.key
 def compare(first: Path, second: Path, key: Path | None) -> None:
-    """Look for a fork between two ledgers or two checkpoints."""
-    from ledger.audit import forks
+    """Look for a fork between two ledgers, checkpoints or receipts."""
+    from ledger.audit import forks, receipts
     from ledger.chain.files import read_small
     from ledger.home import Home, read_public_key
     from ledger.sources.locate import open_source
@@ -101,5 +101,10 @@ def compare(first: Path, second: Path, key: Path | None) -> None:
         )
     else:
         trusted = [read_public_key(key)] if key else Home().trusted()
-        agreement = forks.compare_checkpoints(read_small(first), read_small(second), trusted)
+        texts = [read_small(path, receipts.MAX_RECEIPT_BYTES) for path in (first, second)]
+        if any(text.lstrip().startswith("{") for text in texts):
+            read = receipts.Receipt.read
+            agreement = receipts.compare_receipts(read(first), read(second), trusted)
+        else:
+            agreement = forks.compare_checkpoints(texts[0], texts[1], trusted)
     click.echo(f"no fork: {agreement}")

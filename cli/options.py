@@ -34,7 +34,7 @@ def audit(command: Command) -> Command:
         device,
         click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in."),
         click.option("--level", type=level, default="full", show_default=True, help="How much to replay."),
-        click.option("--receipt", type=FILE, multiple=True, help="A receipt, whose checkpoint is used so."),
+        click.option("--receipt", type=FILE, multiple=True, help="A receipt that the ledger must hold."),
         click.option(
             "--checkpoint", type=FILE, multiple=True, help="A checkpoint that the ledger must extend."
         ),
@@ -59,7 +59,7 @@ def anchors_of(options: dict[str, Any]) -> "Anchors":
         from ledger.audit.receipts import Receipt
 
         notes += [checkpoint_note(read_small(path)) for path in options["checkpoint"]]
-        notes += [Receipt.read(path).checkpoint_note for path in options["receipt"]]
+        notes += [Receipt.read(path).checkpoint_note() for path in options["receipt"]]
     return Anchors(
         options["key"] and read_public_key(options["key"]), pinned and bytes.fromhex(pinned), notes
     )
@@ -73,6 +73,8 @@ def scope_of(options: dict[str, Any]) -> "Scope":
         match = re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?", text.strip())
         if not match or not (rounds := range(int(match[1]), int(match[2] or match[1]) + 1)):
             raise InputError(f"--rounds takes a round or a rising range such as 1-5, not {text!r}")
+        if options["level"] == "chain":
+            raise InputError("--rounds says what to replay, and level chain replays nothing")
     return Scope(
         options["level"], rounds, options.get("resume", False), options["model"], options["device"] or "auto"
     )

@@ -31,11 +31,14 @@ def write(content: bytes, path: Path | None, *, overwrite: bool = True) -> None:
         return
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder, or its folder does not exist")
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced by a file
+        path.write_bytes(content)
+        return
     if path.exists() and not overwrite:
         if path.read_bytes() != content:
             raise InputError(f"{path} exists, and evidence is never overwritten; choose another name")
         return
-    with durable(path) as file:
+    with durable(path.resolve()) as file:
         file.write(content)
 
 

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from fl_core.errors import InputError
 from ledger.chain import keys
-from ledger.chain.files import durable, read_small
+from ledger.chain.files import durable, read_small, sync_folder
 
 _PEM = serialization.Encoding.PEM
 
@@ -36,6 +36,8 @@ class Home:
     def folder(self, *parts: str) -> Path:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder := self.path.joinpath(*parts)).mkdir(parents=True, exist_ok=True)
+        for depth in range(len(parts)):
+            sync_folder(self.path.joinpath(*parts[:depth]))
         return folder
 
     def signer(self) -> keys.Signer:
@@ -53,27 +55,37 @@ class Home:
         if not isinstance(key, Ed25519PrivateKey):
             raise InputError(f"{self.key_file} is not an unencrypted Ed25519 private key")
         signer = keys.Signer(key)
-        if not self.public_key_file.exists():
+        if not self.public_key_file.exists() or self.public_key_file.read_bytes() != _pem(signer.public):
             write_public_key(self.public_key_file, signer.public)
         return signer
 
     def trusted(self) -> list[bytes]:
-        return [read_public_key(path) for path in sorted(self.path.glob("trusted/*.pub"))]
+        return list(dict.fromkeys(self._trusted_files().values()))
 
     def trust(self, key: bytes) -> None:
         if not (path := self.folder("trusted") / f"{keys.fingerprint(key)}.pub").exists():
             write_public_key(path, key)
 
     def distrust(self, fingerprint: str) -> None:
-        if fingerprint.lower() not in map(keys.fingerprint, self.trusted()):
+        wanted = fingerprint.strip().lower()
+        paths = [path for path, key in self._trusted_files().items() if keys.fingerprint(key) == wanted]
+        if not paths:
             raise InputError(f"no trusted key has the fingerprint {fingerprint}; see `ledger trust list`")
-        (self.path / "trusted" / f"{fingerprint.lower()}.pub").unlink()
+        for path in paths:
+            path.unlink()
+
+    def _trusted_files(self) -> dict[Path, bytes]:
+        return {path: read_public_key(path) for path in sorted(self.path.glob("trusted/*.pub"))}
+
+
+def _pem(key: bytes) -> bytes:
+    public = Ed25519PublicKey.from_public_bytes(key)
+    return public.public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
 def write_public_key(path: Path, key: bytes) -> None:
-    public = Ed25519PublicKey.from_public_bytes(key)
     with durable(path) as file:
-        file.write(public.public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo))
+        file.write(_pem(key))
 
 
 def read_public_key(path: Path) -> bytes:

@@ -15,7 +15,7 @@ _EXTENSION = re.compile(rf"old ({DECIMAL})\n((?:[^\n]+\n){{0,64}})\n(.*)", re.DO
 
 def checkpoint_note(text: str) -> str:
     """The signed note in what `make_checkpoint` wrote."""
-    return match[3] if (match := _EXTENSION.fullmatch(text)) else text
+    return _split(text)[1]
 
 
 def make_checkpoint(source: Source, older: str | None = None) -> str:
@@ -26,11 +26,11 @@ def make_checkpoint(source: Source, older: str | None = None) -> str:
     note = require_checkpoint(source, chain)
     if older is None:
         return note
-    old = _open(older, [chain.genesis.coordinator])
+    _, old = _open(older, [chain.genesis.coordinator])
     if old.origin != chain.checkpoint.origin or not 0 < old.size <= chain.size:
         raise InputError("the older checkpoint is of another ledger, or of more blocks than this one has")
     if merkle.Frontier(hashes[: old.size]).root() != old.root:
-        raise _fork(f"the first {old.size} blocks are not those of the older checkpoint", None)
+        raise fork(f"the first {old.size} blocks are not those of the older checkpoint", None)
     proof = "".join(f"{notes.to_base64(node)}\n" for node in merkle.prove_consistency(hashes, old.size))
     return f"old {old.size}\n{proof}\n{note}"
 
@@ -40,21 +40,19 @@ def compare_ledgers(first: Source, second: Source) -> str:
         if one.id != other.id:
             raise InputError("these are two different ledgers, so they cannot conflict")
         if one.tip != other.tip:
-            raise _fork(f"blocks {one.tip.hex()} and {other.tip.hex()} have one height", one.size - 1)
-    return f"they share their first {one.size} blocks, and one of them ends there"
+            raise fork(f"blocks {one.tip.hex()} and {other.tip.hex()} have one height", one.size - 1)
+    return f"they share their first {min(one.size, other.size)} blocks, and one of them ends there"
 
 
 def compare_checkpoints(first: str, second: str, trusted: Sequence[bytes]) -> str:
-    (old, _), (new, text) = sorted(
-        ((_open(text, trusted), text) for text in (first, second)), key=lambda pair: pair[0].size
-    )
-    if old.origin != new.origin:
-        raise InputError("these are checkpoints of two different ledgers, so they cannot conflict")
+    (key, old), (other_key, new) = _open(first, trusted), _open(second, trusted)
+    if (key, old.origin) != (other_key, new.origin):
+        raise InputError("these are checkpoints of two different ledgers or signers, so they cannot conflict")
+    old, new, text = (old, new, second) if old.size <= new.size else (new, old, first)
     if old.size == new.size and old != new:
-        raise _fork(f"two checkpoints of {old.size} blocks have different roots", None)
-    match = _EXTENSION.fullmatch(text)
+        raise fork(f"two checkpoints of {old.size} blocks have different roots", None)
     try:
-        proof = [notes.from_base64(line) for line in match[2].split()] if match else []
+        proof = [notes.from_base64(line) for line in _split(text)[0]]
     except ValueError:
         proof = []
     if old != new and not merkle.check_consistency(old.size, old.root, new.size, new.root, proof):
@@ -65,15 +63,22 @@ def compare_checkpoints(first: str, second: str, trusted: Sequence[bytes]) -> st
     return f"the history of {new.size} blocks extends the one of {old.size}"
 
 
-def _fork(evidence: str, block: int | None) -> Invalid:
+def fork(evidence: str, block: int | None) -> Invalid:
     return Invalid("fork", f"the coordinator signed two histories: {evidence}", block=block)
 
 
-def _open(text: str, trusted: Sequence[bytes]) -> Checkpoint:
+def _split(text: str) -> tuple[list[str], str]:
+    """The lines of any proof, and the note. Pasting often adds or drops space at the ends."""
+    text = text.strip() + "\n"
+    return (match[2].split(), match[3]) if (match := _EXTENSION.fullmatch(text)) else ([], text)
+
+
+def _open(text: str, trusted: Sequence[bytes]) -> tuple[bytes, Checkpoint]:
+    """The key that signed it, and the checkpoint."""
     note, cause = checkpoint_note(text), "no key is trusted; name the coordinator's with --key"
     for key in trusted:
         try:
-            return open_checkpoint(note, notes.NoteKey(note.partition("\n")[0], key))
+            return key, open_checkpoint(note, notes.NoteKey(note.partition("\n")[0], key))
         except ValueError as error:
             cause = str(error)[:200]
     raise InputError(f"the checkpoint cannot be used: {cause}")

@@ -1,6 +1,7 @@
 """Receipts: offline proof that a member's update and scores are in a ledger."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from pydantic import ConfigDict, ValidationError
 from contrib.rules import SCORE_UNIT
 from fl_core.errors import InputError
 from fl_core.schema import Record, explain
-from ledger.audit import trust
+from ledger.audit import forks, trust
 from ledger.audit.verdict import Anchors, Audit
 from ledger.chain import keys, merkle, notes
 from ledger.chain.blocks import Round, Signed
@@ -42,8 +43,12 @@ class Receipt(Record):
         except ValidationError as error:
             raise InputError(f"{path} is not a receipt: {explain(error)}") from error
 
-    @property
     def checkpoint_note(self) -> str:
+        """The receipt's checkpoint, once it is known to cover the receipt's block."""
+        try:
+            _open(self, Chain(Signed(self.genesis, self.genesis_signature)))
+        except Finding as finding:
+            raise InputError(f"the receipt cannot be used: {finding.message}") from finding
         return self.proof.partition("\n\n")[2]
 
 
@@ -82,6 +87,15 @@ def check_receipt(receipt: Receipt, anchors: Anchors) -> tuple[Audit, dict[str, 
     except Finding as finding:
         audit.findings.insert(0, finding)
         return audit, {}
+
+
+def compare_receipts(first: Receipt, second: Receipt, trusted: Sequence[bytes]) -> str:
+    signed = first.checkpoint_note(), second.checkpoint_note()
+    one, other = decode(first.block), decode(second.block)
+    assert isinstance(one, Round) and isinstance(other, Round)  # noqa: PT018
+    if (first.genesis, one.height) == (second.genesis, other.height) and one != other:
+        raise forks.fork("the receipts hold two blocks of one height", one.height)
+    return forks.compare_checkpoints(*signed, trusted)
 
 
 def _open(receipt: Receipt, chain: Chain) -> dict[str, Any]:

@@ -1,11 +1,16 @@
 """Whether a consistent chain is the one that the auditor means. Anyone can sign a consistent chain."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from fl_core.errors import InputError
 from ledger.audit.verdict import Anchors
 from ledger.chain import keys
 from ledger.chain.checkpoints import Checkpoint, open_checkpoint, origin_of
 from ledger.chain.errors import Invalid, Unproven
 from ledger.chain.state import Chain
+
+_LISTED = 10
 
 
 def pinned_checkpoints(chain: Chain, anchors: Anchors) -> list[Checkpoint]:
@@ -40,3 +45,23 @@ def doubts(chain: Chain, anchors: Anchors) -> list[Unproven]:
         message = "a coordinator could invent these members: get --ledger or --checkpoint from one of them"
         found.append(Unproven("unpinned", message, block=0))
     return found
+
+
+def doubts_of_the_end(chain: Chain, pinned: Sequence[Checkpoint]) -> list[Unproven]:
+    """Rounds with everyone absent need no member's signature, so they can stand in for an early seal."""
+    if not chain.sealed:
+        message = f"the run has no seal after round {chain.rounds}: it is unfinished, or was cut short"
+        return [Unproven("unsealed", message, block=chain.size - 1)]
+    played_out = chain.rounds == chain.genesis.rules.rounds
+    if played_out and not (chain.recent[-1].updates or chain.genesis.simulated or chain.checkpoint in pinned):
+        message = "no member signed the last round: get the final --checkpoint from one who accepts this end"
+        return [Unproven("deserted", message, block=chain.recent[-1].height)]
+    return []
+
+
+def absences(chain: Chain) -> list[str]:
+    """A note on who is listed as absent, most often first."""
+    counts = Counter({name: seat.absences for name, seat in chain.roster.seats.items() if seat.absences})
+    listed = [f"{name} ({count})" for name, count in counts.most_common(_LISTED)]
+    listed += [f"and {len(counts) - _LISTED} more"] if len(counts) > _LISTED else []
+    return [f"Rounds missed, on the coordinator's word alone: {', '.join(listed)}."] if listed else []

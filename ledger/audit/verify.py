@@ -4,10 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ledger.audit import trust
+from ledger.audit.forks import fork
 from ledger.audit.verdict import Anchors, Audit, Scope
 from ledger.chain.blocks import Block
 from ledger.chain.checkpoints import Checkpoint
-from ledger.chain.errors import Finding, Invalid, Unproven
+from ledger.chain.errors import Finding, Invalid
 from ledger.chain.state import Chain
 from ledger.sources.locate import open_source
 from ledger.sources.source import Source, walk
@@ -31,13 +32,10 @@ def verify(
     audit = Audit(scope.level, not_checked=[_BEYOND_CHAIN] if scope.level == "chain" else [])
     with open_source(location) as source:
         try:
-            chain = audit.chain = _check_chain(source, anchors, observer)
-            audit.findings += trust.doubts(chain, anchors)
-            if not chain.sealed:
-                message = (
-                    f"the run has no seal after round {chain.rounds}: it is unfinished, or was cut short"
-                )
-                audit.findings.append(Unproven("unsealed", message, block=chain.size - 1))
+            chain, pinned = _check_chain(source, anchors, observer)
+            audit.chain = chain
+            audit.findings += trust.doubts(chain, anchors) + trust.doubts_of_the_end(chain, pinned)
+            audit.notes += trust.absences(chain)
             if scope.level != "chain":
                 from ledger.audit.replay import Replay
 
@@ -47,18 +45,16 @@ def verify(
     return audit
 
 
-def _check_chain(source: Source, anchors: Anchors, observer: Observer) -> Chain:
+def _check_chain(source: Source, anchors: Anchors, observer: Observer) -> tuple[Chain, list[Checkpoint]]:
     pinned: list[Checkpoint] = []
     for chain, block, _ in walk(source):
         if chain.size == 1:
             pinned = trust.pinned_checkpoints(chain, anchors)
-        if any(checkpoint.size == chain.size and checkpoint != chain.checkpoint for checkpoint in pinned):
-            message = (
-                f"the checkpoint proves that the coordinator signed another history of {chain.size} blocks"
-            )
-            raise Invalid("fork", message, block=chain.size - 1)
+        for checkpoint in pinned:
+            if checkpoint.size == chain.size and checkpoint != chain.checkpoint:
+                raise fork(f"the first {chain.size} blocks are not those of the checkpoint", chain.size - 1)
         observer(chain, block)
     if (longest := max((checkpoint.size for checkpoint in pinned), default=0)) > chain.size:
         message = f"the coordinator signed {longest} blocks, and this ledger has {chain.size}"
         raise Invalid("truncated", message, block=chain.size)
-    return chain
+    return chain, pinned

@@ -1,5 +1,6 @@
 """Blocks as msgpack, in one canonical form."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -7,10 +8,11 @@ from pydantic import ValidationError
 
 from fl_core.schema import Record, explain
 from ledger.chain.blocks import FORMAT, MAX_MEMBERS, Block, Genesis, Membership, Round, Seal, Settlement
-from ledger.chain.errors import Invalid, Unproven
+from ledger.chain.errors import Invalid
 
 MAX_BLOCK_BYTES = 4 * 2**20
 
+_MALFORMED = (ValueError, TypeError, KeyError, msgpack.UnpackException)
 _KINDS: dict[str, type[Block]] = {
     "genesis": Genesis,
     "round": Round,
@@ -32,16 +34,25 @@ def encode(record: Record) -> bytes:
 def decode(body: bytes) -> Block:
     """Accepts only what `encode` writes: no duplicate or missing key, wide integer, float or other order."""
     try:
-        fields = msgpack.unpackb(
-            body, use_list=False, max_array_len=MAX_MEMBERS, max_map_len=32, max_ext_len=0
-        )
-        kind = _KINDS[fields["type"]]
-        if kind is Genesis and type(version := fields["format"]) is int and version > FORMAT:
-            raise Unproven("format", f"it is in format {version}, and this release reads up to {FORMAT}")
-        block = kind.model_validate(fields)
-    except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
+        fields = _unpack(body)
+        block = _KINDS[fields["type"]].model_validate(fields)
+    except _MALFORMED as error:
         cause = explain(error) if isinstance(error, ValidationError) else "it is not a block in msgpack"
         raise Invalid("encoding", cause) from error
     if encode(block) != body:
         raise Invalid("canonical", "it is not in the canonical encoding")
     return block
+
+
+def later_format(body: bytes) -> tuple[int, bytes] | None:
+    """The version and the coordinator's key, if this is the genesis of a format newer than this release."""
+    with suppress(*_MALFORMED):
+        fields = _unpack(body)
+        version, key = fields["format"], fields["coordinator"]
+        if type(version) is int and version > FORMAT and type(key) is bytes and len(key) == 32:
+            return version, key
+    return None
+
+
+def _unpack(body: bytes) -> Any:
+    return msgpack.unpackb(body, use_list=False, max_array_len=MAX_MEMBERS, max_map_len=32, max_ext_len=0)

@@ -15,7 +15,7 @@ PARTIAL = ".partial"
 @contextmanager
 def durable(path: Path, mode: int = 0o666, *, overwrite: bool = True) -> Iterator[BinaryIO]:
     """Write beside `path`, sync, and move into place. Without `overwrite`, an existing file raises."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
+    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file

@@ -28,6 +28,7 @@ class Seat:
     samples: int
     #: The member's place in the rotation: one more for each invitation.
     turns: int = 0
+    absences: int = 0
     active: bool = True
 
 

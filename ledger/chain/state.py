@@ -30,8 +30,8 @@ from ledger.chain.blocks import (
     Update,
 )
 from ledger.chain.checkpoints import Checkpoint, origin_of
-from ledger.chain.encoding import decode
-from ledger.chain.errors import Finding, Invalid
+from ledger.chain.encoding import decode, later_format
+from ledger.chain.errors import Finding, Invalid, Unproven
 from ledger.chain.merkle import Frontier
 from ledger.chain.notes import NoteKey
 from ledger.chain.roster import Roster, signers_of
@@ -43,11 +43,15 @@ class Chain:
     def __init__(self, first: Signed) -> None:
         self.id = self.tip = keys.sha256(first.body)
         try:
+            if later := later_format(first.body):
+                version, coordinator = later
+                _check_signature(coordinator, self.id, first.signature)
+                raise Unproven("format", f"it is in format {version}, and this release reads up to {FORMAT}")
             genesis = decode(first.body)
             if not isinstance(genesis, Genesis):
                 raise Invalid("genesis", f"the first block is a {genesis.type}")
             self.genesis = genesis
-            self._check_signature(self.id, first.signature)
+            _check_signature(genesis.coordinator, self.id, first.signature)
             self.layout = _layout(genesis)
             self.roster = Roster(genesis)
         except Finding as finding:
@@ -108,7 +112,7 @@ class Chain:
         """Check the next block, take it in, and return it decoded."""
         block_hash = keys.sha256(signed.body)
         try:
-            self._check_signature(block_hash, signed.signature)
+            _check_signature(self.genesis.coordinator, block_hash, signed.signature)
             block = decode(signed.body)
             self._take(block)
         except Finding as finding:
@@ -117,10 +121,6 @@ class Chain:
         self.tip = block_hash
         self.tree.append(block_hash)
         return block
-
-    def _check_signature(self, block_hash: bytes, signature: bytes) -> None:
-        if not keys.is_signed(self.genesis.coordinator, signature, statements.of_block(block_hash)):
-            raise Invalid("signature", "the coordinator did not sign these bytes")
 
     def _take(self, block: Block) -> None:
         if self.sealed:
@@ -175,6 +175,8 @@ class Chain:
             raise Invalid("score-list", "each admitted update, and no other, must have a score for each pot")
         for name in block.invited:
             seats[name].turns += 1
+        for absence in block.absent:
+            seats[absence.member].absences += 1
         self.earlier_model, self.model = self.model, block.model
         self.seed, self.commitment = block.seed, block.commitment
         self.accounts.credit(block)
@@ -198,6 +200,11 @@ class Chain:
 
 def round_seed(secret: bytes, admitted: Iterable[Update]) -> bytes:
     return statements.seed([secret, *(update.digest for update in admitted)])
+
+
+def _check_signature(coordinator: bytes, block_hash: bytes, signature: bytes) -> None:
+    if not keys.is_signed(coordinator, signature, statements.of_block(block_hash)):
+        raise Invalid("signature", "the coordinator did not sign these bytes")
 
 
 def _layout(genesis: Genesis) -> Layout:

@@ -93,6 +93,7 @@ class Coordinator:
         self._writer.append(self.chain.next_seal(approvals))
 
     def _opening(self) -> Opening:
+        self._writer.require_in_step()
         if self.chain.sealed or not self.chain.roster.active:
             raise InputError("no round can be opened: the run is sealed, or has no members left")
         return Opening.after(self.chain)
@@ -113,7 +114,7 @@ class Coordinator:
             statement = statements.of_update(opening.call, digest, opening.samples[name])
             if not keys.is_signed(self.chain.roster.seats[name].key, signature, statement):
                 refused.setdefault(name, Absence(member=name, reason="bad signature"))
-            elif name not in sent or digest < sent[name].digest:
+            elif name not in sent or (digest, signature) < (sent[name].digest, sent[name].signature):
                 sent[name] = Sent(digest, signature, self._writer.put(digest, data))
         silent = [name for name in opening.invited if name not in sent]
         return sent, [refused.get(name) or Absence(member=name, reason="no reply") for name in silent]

@@ -1,6 +1,9 @@
 """What this key has signed for one ledger. It is in `LEDGER_HOME`, which restoring a run cannot undo."""
 
-from ledger.chain.blocks import Signed
+from fl_core.errors import InputError
+from ledger.chain import keys, statements
+from ledger.chain.blocks import Genesis, Signed
+from ledger.chain.encoding import decode
 from ledger.chain.files import durable
 from ledger.home import Home
 
@@ -9,15 +12,19 @@ class Journal:
     def __init__(self, home: Home, ledger_id: bytes) -> None:
         self.folder = home.folder("runs", ledger_id.hex())
 
-    def last_signed(self) -> tuple[int, Signed] | None:
+    def last_signed(self, key: bytes) -> tuple[int, Signed] | None:
         if not (path := self.folder / "last-signed").exists():
             return None
         data = path.read_bytes()
-        return int.from_bytes(data[:8]), Signed(data[72:], data[8:72])
+        block = Signed(data[64:], data[:64])
+        if not keys.is_signed(key, block.signature, statements.of_block(keys.sha256(block.body))):
+            raise InputError(f"{path} is damaged; delete it only if the run folder is the newest copy")
+        decoded = decode(block.body)
+        return 0 if isinstance(decoded, Genesis) else decoded.height, block
 
-    def record(self, height: int, block: Signed) -> None:
+    def record(self, block: Signed) -> None:
         with durable(self.folder / "last-signed") as file:
-            file.write(height.to_bytes(8) + block.signature + block.body)
+            file.write(block.signature + block.body)
 
     def memo(self) -> str | None:
         path = self.folder / "memo"

@@ -9,7 +9,7 @@ from fl_core.exact import Bools, Ints
 from fl_core.tensorfile import Bytes
 from ledger.chain.blocks import Round
 from ledger.chain.errors import Invalid
-from ledger.sources.source import BlobRef, Source, read_blob
+from ledger.sources.source import Source, read_blob, snapshots_of
 
 
 class Snapshot(NamedTuple):
@@ -29,16 +29,12 @@ def encode_confidence(rows: Ints) -> bytes:
 
 
 def read_snapshot(source: Source, block: Round, samples: int) -> Snapshot:
-    pruned, judge, confidence = (
-        read_blob(source, BlobRef(getattr(block, field), f"the {field} snapshot of round {block.round}"))
-        for field in Snapshot._fields
-    )
+    pruned, judge, confidence = (read_blob(source, ref) for ref in snapshots_of(block, samples))
     try:
-        bits = _decode_bits(judge, samples)
-        values = np.frombuffer(confidence, "<i4").reshape(bits.shape)
+        values = np.frombuffer(confidence, "<i4").reshape(len(judge) // -(-samples // 8), samples)
         if values.min() < 0 or values.max() > UNIT:
             raise ValueError("a confidence is out of range")
-        return Snapshot(_decode_bits(pruned, samples), bits, values)
+        return Snapshot(_decode_bits(pruned, samples), _decode_bits(judge, samples), values)
     except ValueError as error:
         message = f"the snapshots of round {block.round} are not rows of {samples} samples: {error}"
         raise Invalid("snapshot", message, block=block.height) from error

@@ -6,6 +6,7 @@ The order of writes is: blobs, synced; the signed block, into the journal; the b
 import copy
 from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 from fl_core.errors import InputError
@@ -14,7 +15,7 @@ from ledger.chain import keys, statements
 from ledger.chain.blocks import Block, Genesis, Membership, Seal, Signed
 from ledger.chain.checkpoints import sign_checkpoint
 from ledger.chain.encoding import MAX_BLOCK_BYTES, encode
-from ledger.chain.errors import Invalid
+from ledger.chain.errors import Finding, Invalid
 from ledger.chain.state import Chain
 from ledger.chain.store import Store, lock
 from ledger.home import Home
@@ -46,6 +47,8 @@ class Writer:
     chain: Chain
 
     def __init__(self, folder: Path, home: Home, held: ExitStack) -> None:
+        if home.path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"LEDGER_HOME is inside {folder}, and keys must never be in a run folder")
         self._folder, self._home, self._held = folder, home, held
         self.signer, self.source = home.signer(), Folder(folder, held)
         self._in_step = True
@@ -56,8 +59,6 @@ class Writer:
             self.chain = Chain(signed)
         except Invalid as finding:
             raise InputError(finding.message) from finding
-        if self._home.path.resolve().is_relative_to(self._folder.resolve()):
-            raise InputError(f"LEDGER_HOME is inside {self._folder}, and keys must never be in a run folder")
         if not self._folder.exists():
             self._folder.mkdir(parents=True, exist_ok=True)
         lock(self._folder, self._held)
@@ -78,23 +79,25 @@ class Writer:
                 f"this run belongs to the key {owner}, which is not the one in {self._home.path}"
             )
         self._open()
-        height, last = self._journal.last_signed() or (chain.size - 1, None)
-        behind = height == chain.size
-        if last and behind:  # signed, and the crash came before the commit
-            chain.extend(last)
-        if height >= chain.size or (
-            last and height == chain.size - 1 and keys.sha256(last.body) != chain.tip
-        ):
+        for block in list(chain.recent)[-1:]:
+            read_blobs(self.source, block, chain)
+        if (signed := self._journal.last_signed(self.signer.public)) is None:
+            return
+        height, last = signed
+        if height == chain.size and self._continues(last):  # the crash came between signing and committing
+            self._write(last, {})
+        elif next(islice(self.source.blocks(), height, None), None) != last:
             raise Invalid(
                 "rollback",
                 f"this key has signed block {height}, which this folder does not hold. It is an older or "
                 "another copy of the run, and signing on it would fork the ledger",
-                block=min(height, chain.size),
+                block=height,
             )
-        for block in list(chain.recent)[-1:]:
-            read_blobs(self.source, block, chain)
-        if last and behind:
-            self._write(last, {})
+
+    def require_in_step(self) -> None:
+        """After a failed write, `chain` may hold a block that was never stored."""
+        if not self._in_step:
+            raise InputError("a write failed earlier; resume the run to go on")
 
     def put(self, digest: bytes, data: Bytes) -> Bytes:
         """Store a blob, and return it memory-mapped."""
@@ -104,8 +107,7 @@ class Writer:
         return stored
 
     def append(self, block: Block, blobs: Mapping[bytes, Bytes] | None = None) -> None:
-        if not self._in_step:
-            raise InputError("a write failed earlier; resume the run to go on")
+        self.require_in_step()
         signed = sign_block(block, self.signer)
         if isinstance(block, Membership | Seal):  # the caller supplies these, so a bad one must do no harm
             try:
@@ -117,6 +119,13 @@ class Writer:
         self._write(signed, blobs or {})
         self._in_step = True
 
+    def _continues(self, signed: Signed) -> bool:
+        try:
+            read_blobs(self.source, self.chain.extend(signed), self.chain)
+        except Finding:
+            return False
+        return True
+
     def _open(self) -> None:
         self._journal = Journal(self._home, self.chain.id)
         lock(self._journal.folder, self._held)  # a copy of the folder is the same ledger
@@ -125,7 +134,7 @@ class Writer:
     def _write(self, signed: Signed, blobs: Mapping[bytes, Bytes]) -> None:
         for digest, data in blobs.items():
             self._store.put(digest, data)
-        self._journal.record(self.chain.size - 1, signed)
+        self._journal.record(signed)
         self._store.commit(self.chain.size - 1, signed, sign_checkpoint(self.chain.checkpoint, self.signer))
 
 

@@ -55,15 +55,23 @@ def blobs_of(block: Block, chain: Chain) -> list[BlobRef]:
         ]
     if not isinstance(block, Round):
         return []
-    rows = validation.samples * 2 ** min(len(block.updates), MAX_ENUMERATED)
     most = largest_update(chain.layout)
     return [
         *(BlobRef(sent.digest, f"the update of {sent.member}", most, sent.member) for sent in block.updates),
         BlobRef(block.model, "the new model", model_size),
-        BlobRef(block.pruned, "the pruned set", rows),
-        BlobRef(block.judge, "the judge matrix", rows),
-        BlobRef(block.confidence, "the confidence matrix", 4 * rows),
+        *snapshots_of(block, validation.samples),
         BlobRef(block.measurements, "the measurements", 9 * block.metrics.cells + 2**26),
+    ]
+
+
+def snapshots_of(block: Round, samples: int) -> list[BlobRef]:
+    """A round adds at most a row for each coalition."""
+    rows = 2 ** min(len(block.updates), MAX_ENUMERATED)
+    bits = rows * -(-samples // 8)
+    return [
+        BlobRef(block.pruned, f"the pruned set of round {block.round}", bits),
+        BlobRef(block.judge, f"the judge matrix of round {block.round}", bits),
+        BlobRef(block.confidence, f"the confidence matrix of round {block.round}", 4 * rows * samples),
     ]
 
 
