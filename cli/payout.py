@@ -44,10 +44,12 @@ def statement(source: str, member: str, form: str | None, output: Path | None, *
     from ledger.payout import wording
     from ledger.payout.formats import html, table
 
+    chosen = _chosen(form, output, ("table", "html"))
+
     def content(report: "Report") -> bytes:
         if (payee := report.payees_by_id.get(member)) is None:
             raise InputError(f"this ledger has no member {member}; `ledger show` lists them")
-        if _chosen(form, output, ("table", "html")) == "html":
+        if chosen == "html":
             return html.render(report, payee)
         rule = ("Rule", wording.rule_in_words(report.genesis.rules))
         lines = [("Member", member), *wording.statement(report, payee), rule, *wording.provenance(report)]
@@ -58,7 +60,23 @@ def statement(source: str, member: str, form: str | None, output: Path | None, *
 
 def _chosen(form: str | None, output: Path | None, names: tuple[str, ...]) -> str:
     ending = output.suffix.lower().lstrip(".") if output else ""
-    return form or (ending if ending in names else "table")
+    chosen = form or {"": "table", "txt": "table", "htm": "html"}.get(ending, ending)
+    if chosen not in names:
+        raise InputError(f"no format goes by the ending .{ending}; give --format {'|'.join(names)}")
+    return chosen
+
+
+def _check_output(output: Path, source: str) -> None:
+    """Before the audit, which may take long."""
+    place, target = Path(source).resolve(), output.resolve()
+    if target == place or any(
+        (folder / "ledger.db").exists() and target.is_relative_to(folder / name)
+        for folder in target.parents[:2]
+        for name in ("ledger.db", "ledger.db-journal", "blobs")
+    ):
+        raise InputError(f"{output} is part of a ledger; write the report elsewhere")
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"cannot write {output}: it is a folder, or its folder does not exist")
 
 
 def _publish(
@@ -66,11 +84,9 @@ def _publish(
 ) -> int:
     from ledger.payout.report import payout as pay
 
-    scope, place = options.scope_of(given), Path(source).resolve()
-    if output and (
-        output.resolve() in (place, place / "ledger.db") or output.resolve().parent == place / "blobs"
-    ):
-        raise InputError(f"{output} is part of the ledger; write the report elsewhere")
+    scope = options.scope_of(given)
+    if output:
+        _check_output(output, source)
     with printing.replay_progress(scope.level) as progress:
         audit, report = pay(source, options.anchors_of(given), scope, progress=progress)
     status = printing.print_audit(audit, err=True)

@@ -1,24 +1,17 @@
-"""The geometry of the report's charts. The templates draw it as SVG."""
+"""The geometry of the charts, for the report and the explorer. The templates draw it as SVG."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ledger.payout.report import Report
+from ledger.payout.report import Payee, Report
 
-#: Okabe and Ito's palette, which colour-blind readers can tell apart, and two more.
-COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#000000",
-    "#8c510a",
-    "#6a3d9a",
-    "#999933",
-)
-OTHERS = "#b8bec6"
+#: How many members get a colour of their own; the style sheet has the palette.
+COLOURS = 8
+_INK = COLOURS + 1
+_MOST_LINES = 40
+_POTS_ACROSS = 12
+_SHADES = 8
 
 
 @dataclass(frozen=True)
@@ -27,66 +20,114 @@ class Axis:
 
     top: float
     step: float
+    percent: bool
 
     @classmethod
-    def reaching(cls, highest: float) -> "Axis":
-        highest = max(highest, 1e-4)
-        power = 10.0 ** math.floor(math.log10(highest / 5))
-        step = next(factor * power for factor in (1, 2, 5, 10) if highest / (factor * power) <= 6)
-        return cls(math.ceil(highest / step) * step, step)
+    def reaching(cls, highest: float, *, percent: bool = True) -> "Axis":
+        highest = highest or 1
+        step = _step(highest / 5)
+        return cls(math.ceil(highest / step) * step, step, percent)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """Each tick's place from 0 to 1, and its label."""
         values = [index * self.step for index in range(round(self.top / self.step) + 1)]
-        return [(value / self.top, f"{100 * value:.4g}%") for value in values]
+        return [(value / self.top, self.label(value)) for value in values]
+
+    def label(self, value: float) -> str:
+        return f"{100 * value:.3g}%" if self.percent else f"{value:.3g}"
 
 
 @dataclass(frozen=True)
 class Series:
     name: str
-    colour: str
-    #: From 0 to 1 on both axes.
-    points: list[tuple[float, float]]
+    #: From 1 up, or 0 for grey.
+    colour: int
+    values: Sequence[float]
 
 
-def colours(report: Report) -> dict[str, str]:
-    """The members with the largest shares get a colour each."""
-    largest = {payee.id for payee in sorted(report.payees, key=lambda payee: -payee.share)[: len(COLOURS)]}
-    palette = iter(COLOURS)
-    return {payee.id: next(palette) if payee.id in largest else OTHERS for payee in report.payees}
+@dataclass(frozen=True)
+class Plot:
+    """Lines over the rounds."""
+
+    rounds: Sequence[int]
+    series: Sequence[Series]
+    axis: Axis
+
+    @classmethod
+    def of(cls, report: Report, series: Sequence[Series], *, percent: bool = True) -> "Plot":
+        highest = max((value for line in series for value in line.values), default=0)
+        return cls([each.round for each in report.history], series, Axis.reaching(highest, percent=percent))
+
+    def place(self, round_number: int) -> float:
+        return (round_number - 1) / (self.rounds[-1] - 1) if len(self.rounds) > 1 else 0.5
+
+    @property
+    def round_ticks(self) -> list[int]:
+        step = max(round(_step(self.rounds[-1] / 7)), 1)
+        return sorted({1, *range(step, self.rounds[-1] + 1, step)})
+
+    def points(self, line: Series, width: int, height: int) -> str:
+        return " ".join(
+            f"{width * self.place(number):.1f},{height * (1 - value / self.axis.top):.1f}"
+            for number, value in zip(self.rounds, line.values, strict=True)
+        )
+
+
+def _step(least: float) -> float:
+    """The smallest of 1, 2, 5, 10, 20 and so on, times any power of ten, that is at least `least`."""
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= least)
+
+
+def colours(report: Report) -> dict[str, int]:
+    """The members with the largest shares get a colour each, in order of enrolment."""
+    largest = {payee.id for payee in report.ranking[:COLOURS]}
+    palette = iter(range(1, COLOURS + 1))
+    return {payee.id: next(palette) if payee.id in largest else 0 for payee in report.payees}
 
 
 def share_axis(report: Report) -> Axis:
-    return Axis.reaching(max(payee.share + payee.margin for payee in report.payees))
+    return Axis.reaching(max(min(payee.share + payee.margin, 1) for payee in report.payees))
 
 
-def standings(report: Report) -> tuple[Axis, list[Series]]:
-    """Each member's running share by round; the coloured lines come last, to be drawn on top."""
-    shares = [(_place(report, accounts.rounds), accounts.shares()) for accounts, _ in report.history]
-    axis = Axis.reaching(max((float(share) for _, row in shares for share in row.values()), default=0))
+def standings(report: Report) -> Plot:
+    """The running shares of the members who lead now."""
+    colour = colours(report)
     series = [
-        Series(name, colour, [(place, float(row.get(name, 0)) / axis.top) for place, row in shares])
-        for name, colour in colours(report).items()
+        Series(payee.id, colour[payee.id], [each.shares.get(payee.id, 0) for each in report.history])
+        for payee in report.ranking[:_MOST_LINES]
     ]
-    return axis, sorted(series, key=lambda line: line.colour != OTHERS)
+    return Plot.of(report, series)
 
 
-def round_ticks(report: Report) -> list[tuple[float, int]]:
-    return [
-        (_place(report, number), number)
-        for number in range(1, report.rounds + 1, -(-report.rounds // 12) or 1)
-    ]
+def quality(report: Report) -> Plot:
+    """Accuracy where the task has one, and otherwise the loss."""
+    if accuracies := [each.accuracy for each in report.history if each.accuracy is not None]:
+        return Plot.of(report, [Series("Validation accuracy", _INK, accuracies)])
+    losses = [each.loss for each in report.history]
+    return Plot.of(report, [Series("Validation loss", _INK, losses)], percent=False)
 
 
-def pot_parts(report: Report) -> list[list[float]]:
-    """[member][pot]: the member's part of that pot."""
+def scores(report: Report, payee: Payee) -> Plot:
+    """One member's running share by each score."""
+    shapley = Series("Shapley", 1, [each.shapley.get(payee.id, 0) for each in report.history])
+    fedcm = Series("FedCM", 2, [each.fedcm.get(payee.id, 0) for each in report.history])
+    return Plot.of(report, [shapley, fedcm] if report.has_shapley else [fedcm])
+
+
+def pot_parts(report: Report, payees: Sequence[Payee]) -> list[list[tuple[float, int]]]:
+    """[member][pot]: the member's part of that pot, and its shade."""
     wholes = [math.fsum(column) for column in zip(*(payee.by_pot for payee in report.payees), strict=True)]
-    return [
-        [part / (whole or 1) for part, whole in zip(payee.by_pot, wholes, strict=True)]
-        for payee in report.payees
+    parts = [
+        [part / (whole or 1) for part, whole in zip(each.by_pot, wholes, strict=True)] for each in payees
     ]
+    highest = max(map(max, parts), default=0) or 1
+    return [[(part, round(_SHADES * part / highest)) for part in row] for row in parts]
 
 
-def _place(report: Report, round_number: int) -> float:
-    return (round_number - 1) / max(report.rounds - 1, 1)
+def pot_pages(report: Report) -> list[slice]:
+    """The pots in even groups, each narrow enough for a sheet of paper."""
+    count = report.genesis.pot_count
+    across = math.ceil(count / math.ceil(count / _POTS_ACROSS))
+    return [slice(start, start + across) for start in range(0, count, across)]

@@ -26,9 +26,11 @@ from ledger.payout.report import Collector, Report
 from ledger.payout.rows import COLUMNS, Cell, rows
 
 MAX_REPORT_BYTES = 64 * 2**20
+_LEVELS = get_args(Level)
 _HEADING = ("status", "level", "ledger", "checkpoint")
 _META = re.compile(r'<meta name="fl-ledger" content="(\S+) (\S+) (\S+) (\S+) ([0-9]{1,5})">')
-_NUMBER = re.compile(r"[0-9]{1,30}([.,][0-9]{1,30})?([eE]-[0-9]{1,2})?")
+_PLAIN = re.compile(r"[0-9]{1,30}([.,][0-9]{1,30})?([eE]-[0-9]{1,2})?")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'’ \xa0\u202f])[0-9]{3}(\1[0-9]{3}){0,5}((?!\1)[.,][0-9]{1,30})?")
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,16 @@ def verify_report(
             )
         else:
             audit.notes.append(f"{path.name} matches the ledger at checkpoint {claim.checkpoint}")
+            if _LEVELS.index(claim.level) > _LEVELS.index(audit.level):
+                audit.not_checked.append(f"the report's word that the ledger holds at level {claim.level}")
     return audit
 
 
 def _difference(claim: Claim, collector: Collector) -> str | None:
     chain = collector.chain
-    if chain is None or (claim.ledger, claim.checkpoint) != (chain.id.hex(), str(chain.checkpoint)):
+    if chain is None or claim.checkpoint != str(chain.checkpoint) or claim.ledger != chain.id.hex():
         return "it names another ledger, or a checkpoint that is not in this one"
-    if claim.level not in get_args(Level):
+    if claim.level not in _LEVELS:
         return f"{claim.level[:20]!r} is not a level"
     return claim.difference(
         collector.report(cast(Level, claim.level), claim.status != "VERIFIED" or not chain.sealed)
@@ -101,10 +105,24 @@ def _json(text: str) -> Claim:
 
     def difference(report: Report) -> str | None:
         due = json.loads(json_format.render(report))
-        return next((f"`{key}` differs" for key in due | found if due.get(key) != found.get(key)), None)
+        return _json_difference(found, due, "")
 
+    if missing := [key for key in _HEADING if key not in found]:
+        raise ValueError(f"it has no key {missing[0]}")
     status, level, ledger, checkpoint = (str(found[key]) for key in _HEADING)
     return Claim(status, level, ledger, checkpoint, difference)
+
+
+def _json_difference(said: Any, due: Any, path: str) -> str | None:
+    if said == due:
+        return None
+    if isinstance(said, list) and isinstance(due, list):
+        said, due = dict(enumerate(said)), dict(enumerate(due))
+    if not isinstance(said, dict) or not isinstance(due, dict):
+        return f"it gives {path} as {str(said)[:80]}, and the ledger gives {str(due)[:80]}"
+    if odd := [key for key in due | said if key not in due or key not in said]:
+        return f"{path}/{str(odd[0])[:80]} is {'missing' if odd[0] in due else 'not in the ledger'}"
+    return next(filter(None, (_json_difference(said[key], due[key], f"{path}/{key}") for key in due)), None)
 
 
 def _html(text: str, meta: re.Match[str]) -> Claim:
@@ -112,9 +130,8 @@ def _html(text: str, meta: re.Match[str]) -> Claim:
 
     def difference(report: Report) -> str | None:
         member = dict(enumerate(report.payees, 1)).get(int(meta[5]))
-        return (
-            None if html.render(report, member).decode().strip() == text.strip() else "the page was changed"
-        )
+        same = html.render(report, member).decode().strip() == text.strip()
+        return None if same else "the page was edited, or a browser saved it in its own way"
 
     return Claim(meta[1], meta[2], meta[3], meta[4], difference)
 
@@ -142,6 +159,8 @@ def _workbook(path: Path) -> Claim:
             sheet.reset_dimensions()  # a sheet's stated size may hide rows
             filled = (row for row in sheet.values if any(cell is not None for cell in row))
             found[sheet.title] = [["" if cell is None else str(cell) for cell in row] for row in filled]
+    if "Payments" not in found:
+        raise ValueError("it has no sheet named Payments")
     payments = _table(found.pop("Payments"), str)
 
     def difference(report: Report) -> str | None:
@@ -208,11 +227,12 @@ def _table(table: list[list[str]], as_text: Callable[[Cell], str]) -> Claim:
 
 
 def _same(said: str, value: Cell, as_text: Callable[[Cell], str]) -> bool:
-    """A number may have a decimal comma, and may have lost or gained trailing zeros."""
+    """A number may be written in any locale's way, as a percentage, and with more or fewer trailing zeros."""
     if isinstance(value, str):
         return said in (value, as_text(value))
-    if not _NUMBER.fullmatch(said):
-        return False
-    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", said) and said.replace(",", ".") != str(value):
-        return False  # a bank could read 12.500 as twelve thousand five hundred
-    return Decimal(said.replace(",", ".")) == value
+    digits, scale = (said[:-1].rstrip(), 100) if said.endswith("%") else (said, 1)
+    # 12.500 is twelve and a half only in a column that has three decimal places, as a bank would read it.
+    decimal = len(str(value).partition(".")[2]) >= 3 and _PLAIN.fullmatch(digits)
+    if not decimal and (grouped := _GROUPED.fullmatch(digits)):
+        digits = digits.replace(grouped[1], "")
+    return bool(_PLAIN.fullmatch(digits)) and Decimal(digits.replace(",", ".")) == value * scale

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from contrib.rules import SCORE_UNIT
+from ledger.audit.inspection import round_figures
 from ledger.audit.verdict import Anchors, Audit, Level, Scope
 from ledger.audit.verify import Progress, verify
 from ledger.chain import keys
@@ -16,7 +17,7 @@ from ledger.chain.blocks import Block, Genesis, Membership, Round, Settlement
 from ledger.chain.rules import PayoutRules
 from ledger.chain.state import Chain
 
-_CHART_POINTS = 100
+_CHART_POINTS = 120
 
 
 @dataclass
@@ -30,6 +31,9 @@ class Conduct:
     clipped: list[tuple[int, float]] = field(default_factory=list)
     #: The round after which each change of membership came, and the change.
     changes: list[tuple[int, str]] = field(default_factory=list)
+
+    def copy(self) -> "Conduct":
+        return Conduct(self.admitted, self.absences[:], self.rejections[:], self.clipped[:], self.changes[:])
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,39 @@ class Line:
     #: False while the period is open, and the amount can still change.
     settled: bool
 
+    @property
+    def kind(self) -> str:
+        return "settled" if self.settled else "open"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How the model and the members stood after one round."""
+
+    accounts: Accounts
+    loss: float
+    accuracy: float | None
+
+    @property
+    def round(self) -> int:
+        return self.accounts.rounds
+
+    @cached_property
+    def shares(self) -> dict[str, float]:
+        return _floats(self.accounts.shares())
+
+    @cached_property
+    def shapley(self) -> dict[str, float]:
+        return _floats(self.accounts.by_shapley().fractions())
+
+    @cached_property
+    def fedcm(self) -> dict[str, float]:
+        return _floats(self.accounts.by_fedcm().fractions())
+
+
+def _floats(shares: dict[str, Fraction]) -> dict[str, float]:
+    return {name: float(share) for name, share in shares.items()}
+
 
 @dataclass(frozen=True)
 class Report:
@@ -71,8 +108,8 @@ class Report:
     payees: list[Payee]
     lines: list[Line]
     unallocated_minor: int
-    #: The accounts and the model's accuracy after each of up to about a hundred rounds.
-    history: list[tuple[Accounts, float]]
+    #: Evenly spaced rounds, as many as a chart can show, with the first and the last among them.
+    history: list[Standing]
 
     @property
     def money(self) -> PayoutRules:
@@ -82,13 +119,36 @@ class Report:
     def status(self) -> str:
         return "PROVISIONAL" if self.provisional else "VERIFIED"
 
-    @property
+    @cached_property
     def pot_names(self) -> list[str]:
-        task = self.genesis.task
-        pairs = list(zip(task.classes, task.pots, strict=True))
-        return [
-            " + ".join(name for name, its in pairs if its == pot) for pot in range(self.genesis.pot_count)
-        ]
+        task, groups = self.genesis.task, defaultdict(list)
+        for name, pot in zip(task.classes, task.pots, strict=True):
+            groups[pot].append(name)
+        return [" + ".join(groups[pot]) for pot in range(self.genesis.pot_count)]
+
+    @property
+    def has_shapley(self) -> bool:
+        return self.genesis.rules.scoring.estimator != "none"
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether credit can be told apart by class."""
+        return self.has_shapley and self.genesis.pot_count > 1
+
+    @property
+    def released_minor(self) -> int:
+        return self.money.budget_minor * self.rounds // self.genesis.rules.rounds
+
+    @cached_property
+    def ranking(self) -> list[Payee]:
+        return sorted(self.payees, key=lambda payee: -payee.share)
+
+    @cached_property
+    def lines_by_id(self) -> dict[str, list[Line]]:
+        lines: dict[str, list[Line]] = {payee.id: [] for payee in self.payees}
+        for line in self.lines:
+            lines[line.id].append(line)
+        return lines
 
     @cached_property
     def payees_by_id(self) -> dict[str, Payee]:
@@ -106,7 +166,9 @@ class Collector:
         self.chain: Chain | None = None
         self._conduct: defaultdict[str, Conduct] = defaultdict(Conduct)
         self._settlements: list[Settlement] = []
-        self._history: list[tuple[Accounts, float]] = []
+        self._history: list[Standing] = []
+        self._stride = 1
+        self._last_round: Round | None = None
 
     def __call__(self, chain: Chain, block: Block) -> None:
         if self._size is not None and chain.size > self._size:
@@ -129,17 +191,20 @@ class Collector:
             self._conduct[entry.member].admitted += 1
             if entry.kept < SCORE_UNIT:
                 self._conduct[entry.member].clipped.append((block.round, entry.kept / SCORE_UNIT))
-        planned = chain.genesis.rules.rounds
-        if (planned - block.round) % -(-planned // _CHART_POINTS) == 0:
-            scores = {name: replace(account) for name, account in chain.accounts.scores.items()}
-            accuracy = block.metrics.correct / chain.genesis.validation.samples
-            self._history.append((replace(chain.accounts, scores=scores), accuracy))
+        self._last_round = block
+        if (block.round - 1) % self._stride == 0:
+            self._history.append(_standing(chain, block))
+        if len(self._history) > _CHART_POINTS:
+            self._history, self._stride = self._history[::2], 2 * self._stride
 
     def report(self, level: Level, provisional: bool) -> Report:
         chain = self.chain
         assert chain is not None
         totals, unallocated = chain.accounts.closing()
         owed = {payment.member: payment.amount for payment in totals}
+        history = list(self._history)
+        if self._last_round and history[-1].round < chain.rounds:
+            history.append(_standing(chain, self._last_round))
         return Report(
             chain.genesis,
             chain.id.hex(),
@@ -151,7 +216,7 @@ class Collector:
             self._payees(chain, owed),
             self._lines(chain, owed),
             unallocated,
-            self._history,
+            history,
         )
 
     def _payees(self, chain: Chain, owed: dict[str, int]) -> list[Payee]:
@@ -163,12 +228,12 @@ class Collector:
                 name,
                 keys.fingerprint(seat.key),
                 float(shares.get(name, 0)),
-                1.96 * errors.get(name, 0),
+                round(1.96 * errors.get(name, 0), 6),  # its last digits depend on the platform
                 owed.get(name, 0),
                 float(sum(by_pot.get(name, nothing))),
                 float(fedcm.get(name, 0)),
                 [float(part) for part in by_pot.get(name, nothing)],
-                self._conduct[name],
+                self._conduct[name].copy(),
             )
             for name, seat in chain.roster.seats.items()
         ]
@@ -191,6 +256,13 @@ class Collector:
             for number, name in enumerate(chain.roster.seats, 1)
             if amounts.get(name) or (period == len(periods) and name not in owed)
         ]
+
+
+def _standing(chain: Chain, block: Round) -> Standing:
+    scores = {name: replace(account) for name, account in chain.accounts.scores.items()}
+    figures = round_figures(chain, block)
+    accuracy = figures["accuracy"] if chain.genesis.task.kind == "classification" else None
+    return Standing(replace(chain.accounts, scores=scores), figures["loss"], accuracy)
 
 
 def payout(

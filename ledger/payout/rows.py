@@ -21,7 +21,7 @@ def rows(report: Report) -> list[tuple[Cell, ...]]:
         return Decimal(report.amount(minor)), minor, report.money.currency
 
     def row(line: Line) -> tuple[Cell, ...]:
-        payee, kind = report.payees_by_id[line.id], "settled" if line.settled else "open"
+        payee = report.payees_by_id[line.id]
         share = Decimal(f"{payee.share:.6f}")
         return (
             line.id,
@@ -29,7 +29,7 @@ def rows(report: Report) -> list[tuple[Cell, ...]]:
             *money(line.amount_minor),
             line.reference,
             line.period,
-            kind,
+            line.kind,
             f"key:{payee.key}",
             *tail,
         )

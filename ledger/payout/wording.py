@@ -1,10 +1,11 @@
 """The rules and a member's statement, in plain words."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ledger.audit.verdict import SIMULATED
 from ledger.chain.rules import Rules
-from ledger.payout.report import Payee, Report
+from ledger.payout.report import Line, Payee, Report
 
 _LOSS_GAME = (
     "Each round, a member is credited with the Shapley value of its update: how much it lowers the model's "
@@ -19,6 +20,19 @@ _FEDCM = (
     "Members are paid by FedCM: how far each update points along the model's step, with earlier rounds "
     "fading. The highest member always gets about 2.7 times the lowest."
 )
+_CHECKED = {
+    "chain": "signatures, links and the sums were checked; the scores were taken as recorded",
+    "spot": "every round was replayed, and a sample of the measurements was repeated",
+    "full": "every round was replayed, and every measurement was repeated",
+}
+_CHANGES = {
+    "join": "joined",
+    "leave": "left",
+    "expel": "was expelled",
+    "rekey": "changed its key",
+    "recover": "had a lost key replaced",
+    "recount": "had its sample count changed",
+}
 
 
 def rule_in_words(rules: Rules) -> str:
@@ -39,37 +53,21 @@ def rule_in_words(rules: Rules) -> str:
 
 def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
     """Why a member gets its amount, as labelled lines."""
-    money, conduct, planned = report.money, payee.conduct, report.genesis.rules.rounds
-    fee = float(money.base_fee)
-    basis, part = ("FedCM", payee.fedcm_share) if money.basis == "fedcm" else ("Shapley", payee.shapley_share)
-    why = f"Its {basis} share is {part:.2%}"
-    if fee:
-        why += f" of the {1 - fee:.0%} that is paid by score"
-        why += f", and the base fee adds {payee.share - (1 - fee) * part:.2%}"
-    why += f" of a budget of {report.amount(money.budget_minor)} {money.currency}."
-    if report.rounds < planned:
-        why += f" {report.rounds} of {planned} rounds were played, so that part of the budget is released."
-    if abs(payee.amount_minor - payee.share * money.budget_minor * report.rounds / planned) > 2:
-        why += " The amount differs from the share because closed periods are never taken back."
+    conduct = payee.conduct
     pots = sorted(zip(payee.by_pot, report.pot_names, strict=True), key=lambda pair: -pair[0])
-    payments = [line for line in report.lines if line.id == payee.id]
+    by_class = [("By class", _listed([f"{name}: {part:.2%}" for part, name in pots if part]))]
+    changes = [f"{_CHANGES[action]} {_after(number)}" for number, action in conduct.changes]
     return [
-        ("Owed", f"{report.amount(payee.amount_minor)} {money.currency}"),
-        ("Share", f"{payee.share:.2%} ± {payee.margin:.2%}"),
-        ("Why", why),
-        ("By class", _listed([f"{name} {part:.2%}" for part, name in pots if part])),
-        (
-            "Payments",
-            _listed([f"{report.amount(line.amount_minor)} ({line.reference})" for line in payments]),
-        ),
-        ("Updates admitted", f"{conduct.admitted} in {report.rounds} rounds"),
-        ("Absences", _listed([f"round {number} ({reason})" for number, reason in conduct.absences])),
-        ("Rejections", _listed([f"round {number} ({reason})" for number, reason in conduct.rejections])),
-        ("Clipped updates", _listed([f"round {number} (to {kept:.1%})" for number, kept in conduct.clipped])),
-        (
-            "Membership",
-            _listed([f"{action} after round {number}" for number, action in conduct.changes], "founder"),
-        ),
+        ("Owed", sum_of(report, payee.amount_minor)),
+        ("Share", f"{payee.share:.2%}" + (f" ± {payee.margin:.2%}" if payee.margin else "")),
+        ("Why", _why(report, payee)),
+        *(by_class if report.has_classes else []),
+        ("Payments", _listed([_payment(report, line) for line in report.lines_by_id[payee.id]])),
+        ("Updates admitted", f"{conduct.admitted} in {counted(report.rounds, 'round')}"),
+        ("Absences", _by_reason(conduct.absences)),
+        ("Rejections", _by_reason(conduct.rejections)),
+        ("Clipped updates", _by_reason([(number, f"to {kept:.0%}") for number, kept in conduct.clipped])),
+        ("Membership", _listed(changes, "from the start")),
         ("Key", payee.key),
     ]
 
@@ -77,11 +75,88 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
 def provenance(report: Report) -> list[tuple[str, str]]:
     """What every report carries."""
     return [
-        ("Status", f"{report.status}, at level {report.level}"),
+        ("Status", f"{report.status}, at level {report.level}: {_assurance(report)}"),
+        ("Rounds", progress(report)),
         ("Ledger", report.ledger),
         ("Checkpoint", report.checkpoint),
+        *([("Unallocated", _unallocated(report))] if report.unallocated_minor else []),
         *([("Note", SIMULATED)] if report.genesis.simulated else []),
     ]
+
+
+def progress(report: Report) -> str:
+    planned = report.genesis.rules.rounds
+    state = "not sealed" if not report.sealed else "sealed" if report.rounds == planned else "ended early"
+    return f"{report.rounds} of {planned}, {state}"
+
+
+def sum_of(report: Report, minor: int) -> str:
+    return f"{report.amount(minor)} {report.money.currency}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _assurance(report: Report) -> str:
+    if not report.provisional:
+        return _CHECKED[report.level]
+    if not report.sealed:
+        return "the run is not sealed, and the amounts of an open period can still change"
+    return "nothing wrong was found, but the audit is incomplete; `ledger verify` says what is missing"
+
+
+def _unallocated(report: Report) -> str:
+    unreleased = report.money.budget_minor - report.released_minor
+    parts = {
+        "belongs to rounds that were not played"
+        if report.sealed
+        else "is for the rounds to come": unreleased,
+        "was not earned, since the model barely improved": report.unallocated_minor - unreleased,
+    }
+    return "; ".join(f"{sum_of(report, minor)} {cause}" for cause, minor in parts.items() if minor)
+
+
+def _why(report: Report, payee: Payee) -> str:
+    if not payee.conduct.admitted:
+        return "It had no update admitted, so it earned nothing."
+    money, released = report.money, report.released_minor
+    basis, part = ("FedCM", payee.fedcm_share) if money.basis == "fedcm" else ("Shapley", payee.shapley_share)
+    why = [f"Its {basis} share is {part:.2%}{'' if part else ': its updates earned no positive credit'}."]
+    if fee := money.base_fee:
+        added = payee.share - float(1 - fee) * part
+        why.append(
+            f"That applies to the {1 - fee:%} that is paid by score, and the base fee adds {added:.2%}."
+        )
+    whole = "the budget of " if released == money.budget_minor else "the budget released so far, "
+    why.append(f"That makes {payee.share:.2%} of {whole}{sum_of(report, released)}.")
+    if abs(gap := payee.amount_minor - round(payee.share * released)) > 2:
+        direction = "more" if gap > 0 else "less"
+        why.append(f"It gets {sum_of(report, abs(gap))} {direction}, as closed periods are never taken back.")
+    return " ".join(why)
+
+
+def _payment(report: Report, line: Line) -> str:
+    return f"{report.amount(line.amount_minor)} ({line.reference}{'' if line.settled else ', open'})"
+
+
+def _after(number: int) -> str:
+    return f"after round {number}" if number else "before round 1"
+
+
+def _by_reason(events: Sequence[tuple[int, str]]) -> str:
+    """Such as `rounds 2–4, 9 (no reply); round 5 (too large)`."""
+    spans = defaultdict[str, list[list[int]]](list)
+    for number, reason in events:
+        if (found := spans[reason]) and found[-1][-1] == number - 1:
+            found[-1][1:] = [number]
+        else:
+            found.append([number])
+    written = {
+        reason: ", ".join("–".join(map(str, span)) for span in found) for reason, found in spans.items()
+    }
+    parts = [f"round{'' if text.isdigit() else 's'} {text} ({reason})" for reason, text in written.items()]
+    return "; ".join(parts) or "none"
 
 
 def _listed(items: Sequence[str], otherwise: str = "none") -> str:

@@ -5,15 +5,23 @@ import jinja2
 from ledger.payout import charts, wording
 from ledger.payout.report import Payee, Report
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("ledger.payout"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.globals.update(charts=charts, wording=wording)
-_TEMPLATES.filters["percent"] = lambda value, places=2: f"{value:.{places}%}"
+
+def environment(*packages: str) -> jinja2.Environment:
+    """For the report's templates, and those of other packages that build on them."""
+    templates = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "ledger.payout")]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals.update(charts=charts, wording=wording)
+    templates.filters["percent"] = lambda value, places=2: f"{value:.{places}%}"
+    return templates
+
+
+_TEMPLATES = environment()
 
 
 def render(report: Report, member: Payee | None = None) -> bytes:

@@ -14,6 +14,7 @@ def content(report: Report) -> dict[str, Any]:
         "ledger": report.ledger,
         "checkpoint": report.checkpoint,
         "simulated": report.genesis.simulated,
+        "sealed": report.sealed,
         "rounds": report.rounds,
         "currency": report.money.currency,
         "exponent": report.money.exponent,

@@ -26,20 +26,24 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterab
 
 
 def render(report: Report) -> bytes:
-    money, payees = report.money, report.payees_by_id
-    rows: list[Sequence[object]] = [
+    """Each member's total and, where there is more than one period, each payment."""
+    money, periodic = report.money, any(line.period > 1 for line in report.lines)
+    totals: list[Sequence[object]] = [
         (
-            line.id,
-            f"{payees[line.id].share:.2%}",
-            f"{payees[line.id].margin:.2%}",
-            f"{line.period}{'' if line.settled else ' (open)'}",
-            report.amount(line.amount_minor),
-            line.reference,
-            payees[line.id].key,
+            *(payee.id, f"{payee.share:.2%}", f"{payee.margin:.2%}", report.amount(payee.amount_minor)),
+            *([] if periodic else [" ".join(line.reference for line in report.lines_by_id[payee.id])]),
+            payee.key,
         )
-        for line in report.lines
+        for payee in report.payees
     ]
-    rows.append(("unallocated", "", "", "", report.amount(report.unallocated_minor)))
-    rows.append(("budget", "", "", "", report.amount(money.budget_minor)))
-    header = ("member", "share", "±", "period", money.currency, "reference", "key")
-    return f"{table(header, rows, range(1, 5))}\n{table(('', ''), provenance(report))}".encode()
+    totals.append(("unallocated", "", "", report.amount(report.unallocated_minor)))
+    totals.append(("budget", "", "", report.amount(money.budget_minor)))
+    header = ("member", "share", "±", money.currency, *([] if periodic else ["reference"]), "key")
+    parts = [table(header, totals, range(1, 4))]
+    if periodic:
+        payments = [
+            (line.id, line.period, report.amount(line.amount_minor), line.reference, line.kind)
+            for line in report.lines
+        ]
+        parts.append(table(("member", "period", money.currency, "reference", "kind"), payments, (1, 2)))
+    return "\n".join([*parts, table(("", ""), provenance(report))]).encode()

@@ -11,7 +11,7 @@ from ledger.payout.report import Report
 from ledger.payout.rows import COLUMNS, Cell, rows
 from ledger.payout.wording import provenance, rule_in_words, statement
 
-_MOST_CHARACTERS = 32767  # in one cell
+_MOST_CHARACTERS = 16_000  # a cell holds 32,767 UTF-16 units, so longer text goes on in the next row
 
 
 def sheets(report: Report) -> dict[str, Sequence[Sequence[Cell]]]:
@@ -20,7 +20,11 @@ def sheets(report: Report) -> dict[str, Sequence[Sequence[Cell]]]:
         "Payments": [COLUMNS, *rows(report)],
         "Statements": [
             ("id", "item", "text"),
-            *((*line[:2], line[2][:_MOST_CHARACTERS]) for line in statements),
+            *(
+                (name, item, text[at : at + _MOST_CHARACTERS])
+                for name, item, text in statements
+                for at in range(0, len(text), _MOST_CHARACTERS)
+            ),
         ],
         "About": [("item", "text"), *provenance(report), ("Rule", rule_in_words(report.genesis.rules))],
     }
@@ -29,6 +33,7 @@ def sheets(report: Report) -> dict[str, Sequence[Sequence[Cell]]]:
 def render(report: Report) -> bytes:
     book = Workbook()
     book.remove(book.active)
+    book.properties.creator = "fl-ledger"
     for title, content in sheets(report).items():
         sheet = book.create_sheet(title)
         sheet.freeze_panes = "A2"

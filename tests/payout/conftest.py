@@ -1,0 +1,16 @@
+import pytest
+
+from tests.payout.ledgers import NAMES, made_up
+
+
+@pytest.fixture(scope="package")
+def eventful(tmp_path_factory):
+    """Two periods, a base fee, a late joiner, and every kind of mishap."""
+    folder = tmp_path_factory.mktemp("payout") / "run"
+    with made_up(folder, rounds=6, period=3, base_fee="0.125") as run:
+        run.play(3, absent=[NAMES[1]])
+        run.join("late")
+        run.play(rejected=[NAMES[1]], clipped=[NAMES[0]])
+        run.play(absent=[NAMES[1]])
+        run.play()
+    return folder

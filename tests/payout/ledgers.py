@@ -1,0 +1,151 @@
+"""Ledgers with made-up scores and no blobs. They hold at level `chain`, and need no training."""
+
+import os
+import random
+from contextlib import ExitStack, contextmanager
+
+from contrib.meter import UNIT
+from contrib.rules import SCORE_UNIT
+from fl_core.weights import TensorSpec
+from ledger.chain import blocks, keys, statements
+from ledger.chain.checkpoints import sign_checkpoint
+from ledger.chain.rules import Rules
+from ledger.chain.state import Chain, round_seed
+from ledger.chain.store import Store
+from ledger.home import Home
+from ledger.run.writer import sign_block
+
+NAMES = ("Ada Clinic", "=cmd()", "<script>alert(1)</script>", 'Müller; "Söhne", AG', "病院 7")
+CLASSES = ("cat", "<b>dog</b>", "=bird")
+SAMPLES = 1000
+
+
+def digest(*parts):
+    return keys.sha256(repr(parts).encode())
+
+
+def member_key(name):
+    return keys.Signer.from_seed(digest("member", name))
+
+
+class MadeUp:
+    """Writes one block at a time, under the trusted key of `LEDGER_HOME`."""
+
+    def __init__(self, store, names, classes, rules):
+        self._store, self._random, self.signer = store, random.Random(0), Home().signer()
+        Home().trust(self.signer.public)
+        self._keys = {name: member_key(name) for name in names}
+        genesis = blocks.Genesis(
+            nonce=os.urandom(32),
+            coordinator=self.signer.public,
+            simulated=True,
+            members=[blocks.Member(name=name, key=self._keys[name].public, samples=100) for name in names],
+            model=blocks.ModelSpec(
+                name="mlp", code=None, tensors=[TensorSpec(name="w", kind="parameter", shape=(2,))]
+            ),
+            weights=digest("weights"),
+            task=blocks.TaskSpec(
+                kind="classification",
+                classes=classes or CLASSES,
+                pots=range(len(classes)) if classes else [0] * len(CLASSES),
+            ),
+            validation=blocks.ValidationSpec(digest=digest("validation"), samples=SAMPLES, shape=(2,)),
+            rules=Rules.model_validate(rules),
+            commitment=statements.commitment(digest("secret", 1)),
+        )
+        self.chain = Chain(signed := sign_block(genesis, self.signer))
+        self._commit(signed)
+
+    def play(self, count=1, *, absent=(), rejected=(), clipped=(), worth=None):
+        """`worth` gives members the same value on every pot; otherwise values are drawn."""
+        for _ in range(count):
+            self._append(self._round(absent, rejected, clipped, worth))
+            if self.chain.accounts.due:
+                self._append(self.chain.next_settlement())
+            if self.chain.rounds == self.chain.genesis.rules.rounds:
+                self._append(self.chain.next_seal())
+
+    def join(self, name):
+        self._keys[name] = member_key(name)
+        change = blocks.Change(action="join", member=name, key=self._keys[name].public, samples=100)
+        approvals = self._approvals(statements.of_change(self.chain.id, self.chain.tip, change))
+        self._append(
+            blocks.Membership(
+                height=self.chain.size, previous=self.chain.tip, change=change, approvals=approvals
+            )
+        )
+
+    def end_early(self):
+        statement = statements.of_early_end(self.chain.id, self.chain.tip)
+        self._append(self.chain.next_seal(self._approvals(statement)))
+
+    def _approvals(self, statement):
+        return [blocks.Approval(key=key.public, signature=key.sign(statement)) for key in self._keys.values()]
+
+    def _round(self, absent, rejected, clipped, worth):
+        chain, call = self.chain, self.chain.call()
+        invited, secret = chain.roster.invitations(chain.seed), digest("secret", call.round)
+        updates = [
+            blocks.Update(
+                member=name,
+                digest=(sent := digest(name, call.round)),
+                signature=self._keys[name].sign(statements.of_update(call, sent, 100)),
+                rejected="not finite" if name in rejected else None,
+            )
+            for name in invited
+            if name not in absent
+        ]
+        admitted, left = [update for update in updates if not update.rejected], 1 / (1 + call.round)
+        return blocks.Round(
+            height=chain.size,
+            previous=chain.tip,
+            round=call.round,
+            invited=invited,
+            absent=[blocks.Absence(member=name, reason="no reply") for name in invited if name in absent],
+            updates=updates,
+            secret=secret,
+            seed=round_seed(secret, admitted),
+            commitment=statements.commitment(digest("secret", call.round + 1)),
+            **{
+                key: digest(key, call.round)
+                for key in ("model", "pruned", "judge", "confidence", "measurements")
+            },
+            scores=[self._scores(update.member, clipped, worth) for update in admitted],
+            metrics=blocks.Metrics(
+                loss=int(SAMPLES * UNIT * left), correct=int(SAMPLES * (0.95 - left)), pruned=300, cells=7000
+            ),
+        )
+
+    def _scores(self, name, clipped, worth):
+        pots, merit = range(self.chain.genesis.pot_count), 0.2 + digest(name)[0] / 255
+        values = [worth.get(name, 0) if worth is not None else self._random.gauss(merit, 0.5) for _ in pots]
+        return blocks.Scores(
+            member=name,
+            kept=SCORE_UNIT // 2 if name in clipped else SCORE_UNIT,
+            fedcm=int(sum(values) * SCORE_UNIT),
+            shapley=[int(value * SCORE_UNIT) for value in values],
+            errors=[int(abs(value) * SCORE_UNIT / 5) for value in values],
+        )
+
+    def _append(self, block):
+        self.chain.extend(signed := sign_block(block, self.signer))
+        self._commit(signed)
+
+    def _commit(self, signed):
+        self._store.commit(self.chain.size - 1, signed, sign_checkpoint(self.chain.checkpoint, self.signer))
+
+
+@contextmanager
+def made_up(folder, names=NAMES, classes=CLASSES, *, rounds=4, fraction="1", **payout):
+    """Without `classes`, the ledger has one pot."""
+    folder.mkdir(parents=True)
+    money = {"budget_minor": 1_000_000, "currency": "USD"} | payout
+    with ExitStack() as held:
+        rules = {"rounds": rounds, "training": {"fraction": fraction}, "payout": money}
+        yield MadeUp(Store(folder, held), names, classes, rules)
+
+
+def finished(folder, *arguments, rounds=4, **options):
+    with made_up(folder, *arguments, rounds=rounds, **options) as run:
+        run.play(rounds)
+    return folder

@@ -1,0 +1,164 @@
+"""`verify --report` catches an edit, and lets a report pass that was only saved again."""
+
+import csv
+import io
+import json
+from decimal import Decimal
+
+import openpyxl
+import pytest
+
+from tests.payout.ledgers import finished, made_up
+from tests.running import ledger
+
+
+def write(run, path):
+    ledger("payout", run, "--level", "chain", "-o", path)
+    return path
+
+
+def check(run, path):
+    return ledger("verify", run, "--level", "chain", "--report", path)
+
+
+def check_rows(run, folder, change, delimiter=","):
+    path = write(run, folder / "pay.csv")
+    rows = list(csv.reader(io.StringIO(path.read_text())))
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=delimiter).writerows(change(rows))
+    return check(run, path)
+
+
+def cell(column, change, lines=slice(1, 2)):
+    def edit(rows):
+        at = rows[0].index(column)
+        for row in rows[lines]:
+            row[at] = change(row[at])
+        return rows
+
+    return edit
+
+
+def every(column, change):
+    return cell(column, change, slice(1, None))
+
+
+@pytest.mark.parametrize("ending", ["csv", "json", "xlsx", "html"])
+def test_a_report_matches_its_own_ledger_and_no_other(eventful, tmp_path, ending):
+    path = write(eventful, tmp_path / f"pay.{ending}")
+    result = check(eventful, path)
+    assert (result.status, "matches the ledger" in result.out) == (0, True)
+    assert check(finished(tmp_path / "other"), path).status == 1
+
+
+@pytest.mark.parametrize("ending", ["csv", "json", "xlsx", "html"])
+def test_a_provisional_report_still_matches_after_the_run_has_gone_on(tmp_path, ending):
+    with made_up(run := tmp_path / "run", period=2) as writer:
+        writer.play(3)
+        path = write(run, tmp_path / f"pay.{ending}")
+        writer.play()
+    assert check(run, path).status == 0
+    if ending != "xlsx":
+        path.write_text(path.read_text().replace("PROVISIONAL", "VERIFIED"))
+        assert check(run, path).status == 1
+
+
+EDITS = {
+    "a cent more": cell("amount", lambda text: str(Decimal(text) + Decimal("0.01"))),
+    "minor units": cell("amount_minor", lambda text: text + "0"),
+    "a sign": cell("amount", lambda text: f"-{text}"),
+    "another payee": cell("id", lambda _: "late"),
+    "another key": cell("key", lambda _: "key:" + "0" * 32),
+    "another currency": every("currency", lambda _: "EUR"),
+    "another reference": cell("reference", lambda text: text + "9"),
+    "another checkpoint": every("checkpoint", lambda text: "3:" + text.partition(":")[2]),
+    "real clients": every("clients", lambda _: "real"),
+    "no such level": every("level", lambda _: "deep"),
+    "a line twice": lambda rows: [*rows, rows[1]],
+    "a line left out": lambda rows: rows[:-1],
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_csv_is_caught(eventful, tmp_path, edit):
+    result = check_rows(eventful, tmp_path, EDITS[edit])
+    assert (result.status, "does not match the ledger" in result.out) == (1, True)
+
+
+SAVES = {
+    "as it is": lambda rows: rows,
+    "sorted": lambda rows: [rows[0], *sorted(rows[1:])],
+    "columns turned": lambda rows: [row[::-1] for row in rows],
+    "a title and gaps": lambda rows: [["Payout, second quarter"], [], *rows[:3], [""] * 5, *rows[3:]],
+    "a column of notes": lambda rows: [[*row, "paid"] for row in rows],
+    "capitals": lambda rows: [[name.replace("_", " ").title() for name in rows[0]], *rows[1:]],
+    "decimal comma": every("amount", lambda text: text.replace(".", ",")),
+    "no trailing zeros": every("share", lambda text: text.rstrip("0")),
+    "percentages": every("share", lambda text: f"{Decimal(text):%}"),
+    "thousands": every("amount", lambda text: f"{Decimal(text):,}"),
+    "German thousands": every("amount", lambda text: f"{Decimal(text):,}".translate({44: 46, 46: 44})),
+    "grouped minor units": every("amount_minor", lambda text: f"{int(text):,}"),
+    "apostrophe dropped": every("id", lambda text: text.lstrip("'")),
+}
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("save", SAVES)
+def test_a_csv_that_was_saved_again_passes(eventful, tmp_path, save, delimiter):
+    assert check_rows(eventful, tmp_path, SAVES[save], delimiter).status == 0
+
+
+@pytest.mark.parametrize(
+    ("exponent", "minor", "said", "status"),
+    [
+        *((2, 1250, "12,5", 0), (2, 1250, "12,500", 1), (2, 1250, "12.500", 1)),
+        *((0, 12500, "12,500", 0), (0, 12, "12.000", 1)),
+        *((3, 12500, "12,500", 0), (3, 12500000, "12,500", 1), (3, 12500000, "12,500.000", 0)),
+    ],
+)
+def test_three_digits_after_a_mark_are_read_by_the_currency(tmp_path, exponent, minor, said, status):
+    with made_up(run := tmp_path / "run", ["a"], rounds=1, budget_minor=minor, exponent=exponent) as writer:
+        writer.play(worth={"a": 1})
+    assert check_rows(run, tmp_path, cell("amount", lambda _: said)).status == status
+
+
+def test_a_level_that_this_audit_does_not_reach_is_named_as_unchecked(eventful, tmp_path):
+    assert "holds at level full" in check_rows(eventful, tmp_path, every("level", lambda _: "full")).out
+
+
+def test_json_may_be_laid_out_again_but_not_edited(eventful, tmp_path):
+    report = json.loads((path := write(eventful, tmp_path / "pay.json")).read_text())
+    path.write_text(json.dumps(report, sort_keys=True))
+    assert check(eventful, path).status == 0
+    report["payees"][2]["amount_minor"] += 1
+    path.write_text(json.dumps(report))
+    result = check(eventful, path)
+    assert (result.status, "/payees/2/amount_minor" in result.out) == (1, True)
+
+
+@pytest.mark.parametrize(("sheet", "place"), [("Payments", "C2"), ("Statements", "C2"), ("About", "B2")])
+def test_a_workbook_may_be_saved_again_but_not_edited(eventful, tmp_path, sheet, place):
+    book = openpyxl.load_workbook(path := write(eventful, tmp_path / "pay.xlsx"))
+    book.save(path)
+    assert check(eventful, path).status == 0
+    book[sheet][place] = 9999
+    book.save(path)
+    assert check(eventful, path).status == 1
+
+
+def test_a_statement_page_is_checked_too(eventful, tmp_path):
+    ledger("statement", eventful, "late", "--level", "chain", "-o", path := tmp_path / "late.html")
+    assert check(eventful, path).status == 0
+    path.write_text(path.read_text().replace("<dt>Owed</dt><dd>", "<dt>Owed</dt><dd>1"))
+    assert check(eventful, path).status == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"id,amount\na,1\n", b"{}", b'{"a":' * 5000, b"PK\x05\x06" + bytes(18), b"\xff"],
+    ids=range(6),
+)
+def test_what_is_no_report_is_bad_input(eventful, tmp_path, content):
+    (path := tmp_path / "pay").write_bytes(content)
+    result = check(eventful, path)
+    assert (result.status, str(path) in result.err) == (2, True)
