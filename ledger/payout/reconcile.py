@@ -208,8 +208,10 @@ def _table(table: list[list[str]], as_text: Callable[[Cell], str]) -> Claim:
         seen = Counter[str]()
         for number, cells in found:
             seen[reference := cells.get("reference", "")] += 1
-            if reference not in due or seen[reference] > 1:
-                return f"row {number} is not a payment of this ledger, or repeats one"
+            if reference not in due:
+                return f"row {number} has no payment reference of this ledger; take out totals and notes too"
+            if seen[reference] > 1:
+                return f"row {number} repeats a payment"
             for name, value in zip(COLUMNS, due[reference], strict=True):
                 if not _same(said := cells.get(name, ""), value, as_text):
                     return f"row {number} gives {name} as {said[:80]!r}, and the ledger gives {value}"

@@ -74,6 +74,7 @@ EDITS = {
     "another checkpoint": every("checkpoint", lambda text: "3:" + text.partition(":")[2]),
     "real clients": every("clients", lambda _: "real"),
     "no such level": every("level", lambda _: "deep"),
+    "a line of another's": lambda rows: [*rows, ["Total", "", "10000.00"]],
     "a line twice": lambda rows: [*rows, rows[1]],
     "a line left out": lambda rows: rows[:-1],
 }
