@@ -8,6 +8,7 @@ import numpy as np
 
 from contrib import dpvs
 from contrib.meter import UNIT, Grid, Meter
+from contrib.novelty import NewParts
 from contrib.pots import Pots
 from fl_core import exact
 from fl_core.aggregation import Aggregate
@@ -43,8 +44,9 @@ class Arena:
 class Game(ABC):
     """What an estimator may know of a round."""
 
-    def __init__(self, players: int, arena: Arena) -> None:
-        self.players, self.arena = players, arena
+    def __init__(self, playing: Bools, arena: Arena) -> None:
+        """`playing` says which updates are the game's players."""
+        self.playing, self.players, self.arena = playing, int(playing.sum()), arena
         self.samples: Ints = np.flatnonzero(arena.drawn)
 
     @abstractmethod
@@ -57,22 +59,21 @@ class Game(ABC):
 
 
 class LossGame(Game):
-    """The default. A coalition adds its members' FedAvg terms to the base, and is worth minus its loss.
+    """The default. A coalition adds its members' new parts to the base, and is worth minus its loss.
 
-    An update equal to the base is a null player, and is left out of the game.
+    An update with no new part is a null player, and is left out of the game.
     """
 
-    def __init__(self, aggregate: Aggregate, arena: Arena, meter: Meter) -> None:
-        super().__init__(int(aggregate.moved.sum()), arena)
-        self._aggregate, self._meter = aggregate, meter
+    def __init__(self, parts: NewParts, arena: Arena, meter: Meter) -> None:
+        super().__init__(parts.scales[:, 0] > 0, arena)
+        self._parts, self._meter = parts, meter
 
     def tables(self, asks: Sequence[Ask]) -> list[Table]:
-        mixture, moved = self._aggregate.mixture, self._aggregate.moved
         grids = []
         for coalitions, samples in asks:
-            mix = np.zeros((len(coalitions), len(moved)))
-            mix[:, moved] = coalitions * self._aggregate.portions[moved]
-            grids.append(Grid(mixture, mix, samples, ("loss",)))
+            mix = np.zeros((len(coalitions), len(self.playing)))
+            mix[:, self.playing] = coalitions
+            grids.append(Grid(self._parts, mix, samples, ("loss",)))
         measured = zip(grids, self._meter.cells(grids), strict=True)
         return [Table(grid.samples, -cells[0], grid) for grid, cells in measured]
 
@@ -81,7 +82,7 @@ class AccuracyGame(Game):
     """The papers' game (MR; Song et al., 2019): a coalition is its members' mean, worth its accuracy."""
 
     def __init__(self, aggregate: Aggregate, arena: Arena, meter: Meter) -> None:
-        super().__init__(len(aggregate.portions), arena)
+        super().__init__(np.ones(len(aggregate.portions), bool), arena)
         self._aggregate, self._meter = aggregate, meter
 
     def mix(self, coalitions: Bools) -> Floats:

@@ -7,6 +7,7 @@ from fl_core.exact import Floats, Ints
 
 MAX_POTS = 100
 _LEAST_SAMPLES = 20
+_ANCHORS = 128
 
 
 def assign_pots(groups: Ints, count: int) -> list[int]:
@@ -36,6 +37,13 @@ class Pots:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    @property
+    def anchors(self) -> Ints:
+        """Samples on which mean outputs are compared: evenly spaced, so each pot has its part of them."""
+        samples = len(self.of_sample)
+        count = min(_ANCHORS, samples)
+        return np.argsort(self.of_sample, kind="stable")[np.arange(count) * samples // count]
 
     def totals(self, values: Floats, samples: Ints) -> Floats:
         """[..., sample] to [..., pot], adding each pot's samples in the order given."""

@@ -1,65 +1,73 @@
-"""From the members' running totals to their shares of the reward. Integers and fractions only."""
+"""From the members' running scores to their shares of the reward, in exact arithmetic."""
 
-import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property
+
+import numpy as np
 
 from contrib.rules import SCORE_UNIT
+from fl_core import exact
+from fl_core.exact import Floats
 
 #: A pot whose positive totals add up to less than this shrinks, so that rounding cannot decide a whole pot.
 POT_FLOOR = SCORE_UNIT // 50
-_GRAIN = 2**64
-
-Totals = Mapping[str, Sequence[int]]
+#: Harm to a class counts against a member at this rate. In full, it would leave nothing to honest members
+#: with different classes, who always pull against each other.
+_HARM = 0.75
+#: A member's par is at least this part of its work, so that rounding cannot decide a late joiner's pay.
+_LEAST_PAR = 1 / 64
+_TRIALS = 256
 
 
 @dataclass(frozen=True)
-class Shares:
-    #: What each member draws from each pot, on one common scale.
-    parts: dict[str, list[int]]
+class Split:
+    """Apart from `pots`, each array has one value for each member, and adds up to 1 or to nothing."""
+
+    #: [member, pot]: each member's part of each pot.
+    pots: Floats
+    #: The member's share of the Shapley credit, and of the work.
+    merit: Floats
+    work: Floats
+    #: The share of the credit that the same work, in the same rounds, would bring an average member.
+    par: Floats
+    parts: Floats
     #: How much of the reward was earned at all: less than all of it only if the model barely improved.
-    earned: Fraction
-
-    def fractions(self) -> dict[str, Fraction]:
-        return {name: self._unit * sum(parts) for name, parts in self.parts.items()}
-
-    def by_pot(self) -> dict[str, list[Fraction]]:
-        return {name: [self._unit * part for part in parts] for name, parts in self.parts.items()}
-
-    @cached_property
-    def _unit(self) -> Fraction:
-        return self.earned / max(sum(map(sum, self.parts.values())), 1)
+    earned: float
 
 
-def split_pots(totals: Totals) -> Shares:
-    """Each pot is split in proportion to the positive totals in it."""
-    sums = _pot_sums(totals)
-    parts = {
-        name: [
-            max(value, 0) * _GRAIN // max(whole, POT_FLOOR) for value, whole in zip(row, sums, strict=True)
-        ]
-        for name, row in totals.items()
-    }
-    return Shares(parts, min(Fraction(sum(min(whole, POT_FLOOR) for whole in sums), POT_FLOOR), Fraction(1)))
+def split(totals: Floats) -> Split:
+    """`totals` has a row for each member: work, par and the Shapley value on each pot, in score units.
+
+    Half of a share follows work and half follows merit, but never beyond twice what merit alone would give.
+    Where no work is recorded, as in the papers' game, merit alone decides.
+    """
+    gains, harms = np.maximum(totals[:, 2:], 0), np.maximum(-totals[:, 2:], 0)
+    sizes = np.maximum(exact.total(gains.T), POT_FLOOR)
+    pots = gains / sizes
+    drawn = np.maximum(exact.total(pots - _HARM * (harms / np.maximum(exact.total(harms.T), sizes))), 0)
+    earned = min(float(exact.total(exact.total(gains))) / POT_FLOOR, 4 * float(exact.total(drawn)), 1.0)
+    merit, work, par = (_normalised(np.maximum(values, 0)) for values in (drawn, *totals.T[:2]))
+    par = np.maximum(par, work * _LEAST_PAR)
+    deserved = merit * np.divide(work, par, out=np.zeros_like(par), where=par > 0)
+    parts = _normalised(np.minimum((work + deserved) / 2, 2 * deserved)) if work.any() else merit
+    return Split(pots, merit, work, par, parts, earned if parts.any() else 0.0)
 
 
-def share_errors(totals: Totals, variances: Totals) -> dict[str, float]:
-    """Each share's standard error, to first order. It is for display, and no payment depends on it."""
-    sums = _pot_sums(totals)
-    pots = max(sum(min(whole / POT_FLOOR, 1) for whole in sums), 1)
-    pooled = [sum(column) for column in zip(*variances.values(), strict=True)]
-    errors = {}
-    for name, row in totals.items():
-        variance = 0.0
-        for value, own, everyone, whole in zip(row, variances[name], pooled, sums, strict=True):
-            size = max(whole, POT_FLOOR)
-            part = max(value, 0) / size
-            variance += ((1 - part) ** 2 * own + part**2 * (everyone - own)) / size**2
-        errors[name] = math.sqrt(variance) / pots
-    return errors
+def share_errors(totals: Floats, errors: Floats) -> Floats:
+    """Each share's standard error, from those of the [member, pot] values. No payment depends on it."""
+    squares = np.zeros(len(totals))
+    if errors.any():
+        shares = _shares(totals)
+        for trial in range(_TRIALS):
+            shaken = totals.copy()
+            shaken[:, 2:] += errors * exact.normal(bytes(32), str(trial), errors.size).reshape(errors.shape)
+            squares += np.square(_shares(shaken) - shares)
+    return np.sqrt(squares / _TRIALS)
 
 
-def _pot_sums(totals: Totals) -> list[int]:
-    return [sum(value for value in column if value > 0) for column in zip(*totals.values(), strict=True)]
+def _shares(totals: Floats) -> Floats:
+    result = split(totals)
+    return result.parts * result.earned
+
+
+def _normalised(values: Floats) -> Floats:
+    return values / (float(exact.total(values)) or 1.0)

@@ -1,23 +1,26 @@
 """Valuing one round: judge the new model, prune the validation set, and play the game."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from contrib import dpvs
 from contrib.estimators.enumeration import enumerate_all
-from contrib.estimators.estimate import Brief, Estimate, Estimator, values
+from contrib.estimators.estimate import Brief, Estimate, Estimator, credits, errors
 from contrib.estimators.leave_one_out import leave_one_out
 from contrib.estimators.paired import paired
 from contrib.estimators.sampling import gtg, permutations, tmc
 from contrib.games import AccuracyGame, Arena, Game, LossGame, PrunedAccuracyGame
 from contrib.meter import Grid, Meter
+from contrib.novelty import new_parts
 from contrib.pots import Pots
 from contrib.rules import SCORE_UNIT, EstimatorName, ScoringRules
+from contrib.work import work
 from fl_core import exact
 from fl_core.aggregation import Aggregate, Mixture
-from fl_core.exact import Bools, Ints
+from fl_core.exact import Bools, Floats, Ints
+from fl_core.weights import Weights
 
 ESTIMATORS: dict[EstimatorName, Estimator] = {
     "paired": paired,
@@ -40,6 +43,8 @@ class History:
     rounds: int = 0
     #: The sum of every member's positive totals, in score units.
     earned: int = 0
+    #: The last `novelty.MEMORY` models before the base, newest first, and then the initial one.
+    earlier: Sequence[Weights] = ()
 
     @classmethod
     def empty(cls, samples: int) -> "History":
@@ -48,8 +53,9 @@ class History:
 
 @dataclass(frozen=True)
 class Valuation:
-    #: [update, pot], in score units.
-    shapley: Ints
+    #: A row for each update, as `shares.split` takes it: work, par, and the Shapley value on each pot.
+    scores: Ints
+    #: [update, pot]: the Shapley values' standard errors.
     errors: Ints
     #: The new model's summed loss, in measurement units, and the samples that it has right.
     loss: int
@@ -61,18 +67,22 @@ class Valuation:
     confidence: Ints
     game: Game
     estimate: Estimate
-    #: Which updates are the game's players.
-    playing: Bools
+    portions: Floats
+
+    @property
+    def shapley(self) -> Ints:
+        """[update, pot], in score units."""
+        return self.scores[:, 2:]
 
     def retotal(self, losses: Mapping[Grid, Ints]) -> Ints:
-        """The Shapley values that other measurements of the same cells would give."""
+        """The scores that other measurements of the same cells would give."""
         terms = [
             replace(term, table=replace(term.table, utilities=-losses[grid][0]))
             if (grid := term.table.losses)
             else term
             for term in self.estimate.terms
         ]
-        return _scores(self.game, replace(self.estimate, terms=terms), self.playing)[0]
+        return _scores(self.game, replace(self.estimate, terms=terms), self.portions)[0]
 
 
 @dataclass(frozen=True)
@@ -97,9 +107,9 @@ class Valuer:
         game: Game
         draws = [arena.drawn]
         if self.rules.game == "loss":
-            game, playing = LossGame(aggregate, arena, meter), aggregate.moved
+            game = LossGame(new_parts(aggregate, history.earlier, self.pots.anchors), arena, meter)
         else:
-            game, playing = AccuracyGame(aggregate, arena, meter), np.ones_like(aggregate.moved)
+            game = AccuracyGame(aggregate, arena, meter)
         if isinstance(game, AccuracyGame) and game.players and pruning.mode in ("ee", "et"):
             game = PrunedAccuracyGame(game, matrices, pruning.mode == "ee", number, seed)
             draws = game.draws
@@ -109,18 +119,22 @@ class Valuer:
         brief = Brief(self.rules, seed, history.earned / SCORE_UNIT, self.planned_rounds)
         estimate = ESTIMATORS[self.rules.estimator if game.players else "none"](game, brief)
         return Valuation(
-            *_scores(game, estimate, playing),
+            *_scores(game, estimate, aggregate.portions),
             int(loss.sum()),
             int(np.count_nonzero(judge)),
             ~np.array(draws),
             *matrices.new_rows(),
             game,
             estimate,
-            playing,
+            aggregate.portions,
         )
 
 
-def _scores(game: Game, estimate: Estimate, playing: Bools) -> tuple[Ints, Ints]:
-    scores = np.zeros((2, len(playing), len(game.arena.pots)), np.int64)
-    scores[:, playing] = exact.fixed(values(game, estimate), SCORE_UNIT)
-    return scores[0], scores[1]
+def _scores(game: Game, estimate: Estimate, portions: Floats) -> tuple[Ints, Ints]:
+    pots, playing, parts = game.arena.pots, game.playing, credits(game, estimate)
+    scores, spread = np.zeros((len(playing), 2 + len(pots))), np.zeros((len(playing), len(pots)))
+    scores[playing, 2:], spread[playing] = pots.totals(parts, game.samples), errors(game, estimate, parts)
+    if isinstance(game, LossGame):
+        scores[playing, 0] = work(parts, portions[playing])
+        scores[:, 1] = scores[:, 0] * exact.total(np.maximum(scores[:, 2:], 0).ravel())
+    return exact.fixed(scores, SCORE_UNIT), exact.fixed(spread, SCORE_UNIT)

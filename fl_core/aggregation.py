@@ -3,7 +3,7 @@
 Work goes through the weights in runs that fit the cache, so no update is ever held whole in float64.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,6 @@ from fl_core.exact import Floats
 from fl_core.rules import AggregationRules
 from fl_core.weights import Weights
 
-_RUN = 2**15  # a power of two, so that totalling run by run is the same tree of sums as totalling at once
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -37,10 +36,9 @@ class Aggregate:
     mixture: Mixture
     #: FedAvg's p_k.
     portions: Floats
-    #: [update, layer]: FedCM's α.
+    #: [update, layer]: FedCM's α, and the squared length of each change as it was sent.
     attention: Floats
-    #: Whether each update differs from the base at all.
-    moved: exact.Bools
+    squares: Floats
 
 
 def aggregate(
@@ -49,12 +47,14 @@ def aggregate(
     layout = base.layout
     if not updates:
         nothing = np.zeros((0, len(layout.layers)))
-        return Aggregate(base, Mixture.only(base), np.zeros(0), nothing, np.zeros(0, bool))
+        return Aggregate(base, Mixture.only(base), np.zeros(0), nothing, nothing)
     portions = np.array(counts, np.float64) / sum(counts)
     spans = [*layout.layers, layout.buffers]
     squares = np.array([[_squared_distance(base, update, span) for span in spans] for update in updates])
     norms = np.sqrt(np.stack([exact.total(squares[:, :-1]), squares[:, -1]], axis=1))
-    scales = np.stack([_bound(column, float(rules.norm_bound)) for column in norms.T], axis=1)
+    # More samples mean more local steps, which go further: about as the root of their number.
+    relative = norms / np.sqrt(portions)[:, None]
+    scales = np.stack([bound(column, float(rules.norm_bound)) for column in relative.T], axis=1)
     lengths = np.sqrt(squares[:, :-1]) * scales[:, :1]
     attention = np.stack([exact.softmax(layer) for layer in lengths.T], axis=1)
 
@@ -67,7 +67,7 @@ def aggregate(
                 pull * scales[:, 0],
                 float(rules.noise) * float(np.sqrt(exact.total(pull * pull))),
             )
-        for run in _runs(span):
+        for run in exact.runs(span):
             start = base.floats[run].astype(np.float64)
             value = start.copy()
             for update, weight in zip(updates, weights, strict=True):
@@ -79,22 +79,17 @@ def aggregate(
     variances[variances < 0] = 0  # a mean of zeros can round to just below zero
     integers = np.sort([update.integers for update in updates], axis=0)[(len(updates) - 1) // 2]
     model = Weights.of(layout, integers, floats)
-    return Aggregate(model, Mixture(base, updates, scales), portions, attention, (norms * scales).any(axis=1))
+    return Aggregate(model, Mixture(base, updates, scales), portions, attention, squares[:, :-1])
 
 
-def _runs(span: slice) -> Iterator[slice]:
-    return (slice(start, min(start + _RUN, span.stop)) for start in range(span.start, span.stop, _RUN))
+def bound(lengths: Floats, multiple: float) -> Floats:
+    """The factor that brings each length down to `multiple` times the median. Zero: no bound."""
+    limit = multiple * exact.median(lengths)
+    return limit / np.maximum(lengths, limit) if limit else np.ones(len(lengths))
 
 
 def _squared_distance(base: Weights, update: Weights, span: slice) -> float:
-    changes = (np.subtract(update.floats[run], base.floats[run], dtype=np.float64) for run in _runs(span))
-    return float(exact.total([exact.total(change * change) for change in changes]))
-
-
-def _bound(norms: Floats, multiple: float) -> Floats:
-    """The factor that brings each norm down to `multiple` times the median of those that are not zero."""
-    moving = np.sort(norms[norms > 0])
-    if not multiple or not len(moving):
-        return np.ones(len(norms))
-    limit: float = multiple * moving[(len(moving) - 1) // 2]
-    return limit / np.maximum(norms, limit)
+    changes = (
+        np.subtract(update.floats[run], base.floats[run], dtype=np.float64) for run in exact.runs(span)
+    )
+    return float(exact.total([exact.dots(change, change) for change in changes]))

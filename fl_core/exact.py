@@ -4,6 +4,7 @@ Everything here is integer work, or correctly rounded float64 in a stated order.
 """
 
 import hashlib
+from collections.abc import Iterator
 from decimal import Context, Decimal
 from typing import Any
 
@@ -16,6 +17,7 @@ Bools = NDArray[np.bool_]
 
 _DIGITS = Context(prec=40)
 _EXACT_INTEGERS = 2**53
+_RUN = 2**14
 
 
 def fixed(values: ArrayLike, unit: int) -> Ints:
@@ -24,14 +26,34 @@ def fixed(values: ArrayLike, unit: int) -> Ints:
 
 
 def total(values: ArrayLike) -> Floats:
-    """Sum the last axis by adding neighbours until one is left; an odd one out is carried up."""
-    level = np.asarray(values, dtype=np.float64)
-    if level.shape[-1] == 0:
+    """Sum the last axis: pad it with zeros to a power of two, then keep adding its two halves."""
+    return _fold(np.array(values, dtype=np.float64))
+
+
+def dots(left: Floats, right: Floats) -> Floats:
+    """`total(left * right)`."""
+    return _fold(left * right)
+
+
+def _fold(level: Floats) -> Floats:
+    if not (count := level.shape[-1]):
         return np.zeros(level.shape[:-1])
-    while (count := level.shape[-1]) > 1:
-        pairs = level[..., 0 : count - 1 : 2] + level[..., 1::2]
-        level = np.concatenate([pairs, level[..., -1:]], axis=-1) if count % 2 else pairs
-    return level[..., 0]
+    while count > 1:
+        half = 1 << (count - 1).bit_length() - 1
+        level[..., : count - half] += level[..., half:count]
+        count = half
+    return level[..., 0].copy()
+
+
+def runs(span: slice) -> Iterator[slice]:
+    """A long sum is the total of the totals of these pieces, each of which fits the cache."""
+    return (slice(start, min(start + _RUN, span.stop)) for start in range(span.start, span.stop, _RUN))
+
+
+def median(values: Floats) -> float:
+    """The lower median of the positive values, or zero if there is none."""
+    positive = np.sort(values[values > 0])
+    return float(positive[(len(positive) - 1) // 2]) if len(positive) else 0.0
 
 
 def integer_product(left: Ints, right: Ints) -> Floats:

@@ -13,7 +13,18 @@ from fl_core.weights import Weights
 #: These change a client's data or enrolment, and its training stays honest.
 Enrolment = Literal["random-labels", "split", "inflate", "copy"]
 Tampering = Literal[
-    "base", "noise", "echo", "noisy-echo", "scale", "bias-push", "nan", "wrong-shape", "absent"
+    "base",
+    "noise",
+    "echo",
+    "noisy-echo",
+    "sign-echo",
+    "stretch",
+    "scale",
+    "bias-push",
+    "quit",
+    "nan",
+    "wrong-shape",
+    "absent",
 ]
 Misbehaviour = Enrolment | Tampering
 
@@ -38,6 +49,8 @@ def tamper(kind: Tampering, turn: Turn) -> Bytes | None:
         return None
     if kind == "wrong-shape":
         return base.data[:-4]
+    if kind == "quit":
+        return turn.train().data if turn.earlier.data == base.data else base.data
     trained = turn.train() if kind == "scale" else base
     floats = trained.floats.copy()
     floats[layout.parameters] = base.floats[layout.parameters] + _change(kind, turn, trained)
@@ -51,6 +64,10 @@ def _change(kind: Tampering, turn: Turn, trained: Weights) -> NDArray[np.float32
     length = float(np.linalg.norm(step)) or 1.0
     if kind == "scale":
         return FACTOR * (trained.floats[layout.parameters] - base)
+    if kind == "sign-echo":
+        return np.sign(step) * np.float32(length / len(base) ** 0.5)
+    if kind == "stretch":
+        return base * np.float32(length / np.linalg.norm(base))
     change = step if kind in ("echo", "noisy-echo") else np.zeros_like(base)
     if kind in ("noise", "noisy-echo"):
         change += turn.rng.standard_normal(len(base), np.float32) * (length / len(base) ** 0.5)

@@ -19,8 +19,9 @@ class TrainingRules(Record):
 
 class AggregationRules(Record):
     method: Literal["fedavg", "attention"] = "fedavg"
-    #: An update longer than this multiple of the round's median is scaled down to it. Zero: no bound.
-    norm_bound: Number = Decimal("1.25")
+    #: An update that, for its sample count, is longer than this multiple of the round's median is scaled
+    #: down to it. Zero: no bound.
+    norm_bound: Number = Decimal(2)
     #: FedCM's ε and β. Only attention aggregation uses the noise.
     step: Annotated[Number, Field(gt=0, le=16)] = Decimal("1.2")
     noise: Proportion = Decimal("0.001")

@@ -57,8 +57,7 @@ def sample_weights(game: Game) -> Floats:
     return 1 / (game.arena.chances * (pots.sizes[pots.of_sample] * UNIT))
 
 
-def values(game: Game, estimate: Estimate) -> tuple[Floats, Floats]:
-    """[player, pot] values and their standard errors, those of pruning included (Horvitz-Thompson)."""
-    parts, pots = credits(game, estimate), game.arena.pots
-    pruning = pots.totals(parts * parts * (1 - game.arena.chances[game.samples]), game.samples)
-    return pots.totals(parts, game.samples), np.sqrt(estimate.variance + pruning)
+def errors(game: Game, estimate: Estimate, parts: Floats) -> Floats:
+    """[player, pot] standard errors of the summed `credits`, those of pruning included (Horvitz-Thompson)."""
+    pruning = game.arena.pots.totals(parts * parts * (1 - game.arena.chances[game.samples]), game.samples)
+    return np.sqrt(estimate.variance + pruning)

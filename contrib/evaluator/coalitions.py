@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from contrib.evaluator.program import Program, State
+from contrib.evaluator.stack import build_stack
 from fl_core.aggregation import Mixture
 from fl_core.exact import Floats, Ints
 from fl_core.modules import upload
-from fl_core.weights import Weights
 
 #: The most values in one step's widest activation: what fits a CPU's cache, or what fills a GPU.
 _STEP = {"cpu": 2**20, "cuda": 2**28}
-#: The most bytes of updates that are held on a CPU. Beyond it they are read from their files as needed.
-_HOST_BYTES = 2**30
+#: The most values of a shared first layer's outputs that are kept.
+_SHARED = {"cpu": 2**28, "cuda": 2**30}
 _LEAST_BATCH = 128
 
 
@@ -24,7 +24,7 @@ class Coalitions:
     def __init__(self, program: Program, mixture: Mixture, inputs: Tensor) -> None:
         self.mixture, self._program, self._inputs = mixture, program, inputs
         self._device = inputs.device
-        self._base = self._vector(mixture.base)
+        self._stack = build_stack(program, mixture, inputs.dtype)
         layout = mixture.base.layout
         integers = upload(mixture.base.integers, self._device)
         self._integers = {
@@ -32,23 +32,27 @@ class Coalitions:
             for spec in layout.tensors
             if spec.kind == "integer"
         }
-        self._parameter_count = len(self._base) - (layout.float_count - layout.parameters.stop)
-        self._stack = self._hold()
+        units = program.sizes[program.first.bias] if program.first else 0
+        fits = len(self._stack) * len(inputs) * units <= _SHARED[self._device.type]
+        #: Whether many coalitions can be run in one call.
+        self._batched = program.vectorisable and fits and self._stack.device == self._device
         self._first_known = np.zeros(len(inputs), bool)
+        #: Kept here for the evaluator, which works them out once for each mixture.
+        self.shifts: Tensor | None = None
 
     def outputs(self, mix: Floats, samples: Ints) -> Tensor:
         """[coalition, sample, output]."""
         program, chosen = self._program, self._send(samples)
-        together = program.vectorisable and (not program.kernels or self._few(len(samples)))
-        if self._stack is not None and together and len(mix) + len(self.mixture.updates) > 1:
-            return self._together(self._stack, mix, samples, chosen)
+        together = self._batched and (not program.kernels or self._few(len(samples)))
+        if together and len(mix) + len(self.mixture.updates) > 1:
+            return self._together(mix, samples, chosen)
         batches = self._inputs[chosen].tensor_split(-(-len(samples) // self._batch_size))
         return torch.stack([torch.cat([self._run(state, x) for x in batches]) for state in self._walk(mix)])
 
     def expect(self, samples: Ints) -> None:
         """Run the first layer of the base and of each update on these samples, once for all coalitions."""
         first, missing = self._program.first, np.unique(samples[~self._first_known[samples]])
-        if first is None or self._stack is None or not len(missing) or not self.mixture.updates:
+        if first is None or not self._batched or not len(missing) or not self.mixture.updates:
             return
         state, chosen = self._program.split(self._stack), self._send(missing)
         features = first.features(self._inputs[chosen])
@@ -75,44 +79,17 @@ class Coalitions:
     def _send(self, array: Floats | Ints) -> Tensor:
         return torch.tensor(array).to(self._device, non_blocking=True)
 
-    def _vector(self, weights: Weights) -> Tensor:
-        floats, selection = upload(weights.floats, self._device), self._program.selection
-        return (floats if selection is None else floats.index_select(0, selection)).to(self._inputs.dtype)
-
-    def _direction(self, index: int, out: Tensor | None = None) -> Tensor:
-        change = torch.sub(self._vector(self.mixture.updates[index]), self._base, out=out)
-        parts = change.tensor_split([self._parameter_count])
-        for part, scale in zip(parts, self.mixture.scales[index].tolist(), strict=True):
-            if scale != 1:
-                part.mul_(scale)
-        return change
-
-    def _hold(self) -> Tensor | None:
-        """The base and then each update's change, if they fit."""
-        count, first = len(self.mixture.updates) + 1, self._program.first
-        values = len(self._base) + (self._program.sizes[first.bias] * len(self._inputs) if first else 0)
-        room = _HOST_BYTES
-        if self._device.type == "cuda":
-            room = torch.cuda.get_device_properties(self._device).total_memory // 4
-        if count * values * self._base.element_size() > room:
-            return None
-        stack = self._base.new_empty(count, len(self._base))
-        stack[0] = self._base
-        for index in range(count - 1):
-            self._direction(index, stack[index + 1])
-        return stack
-
     def _walk(self, mix: Floats) -> Iterator[State]:
         """Each coalition's weights in turn. Along a permutation that takes one addition a model."""
-        vector, held = self._base.clone(), np.zeros(mix.shape[1])
+        base = self._stack[0].to(self._device)
+        vector, held = base.clone(), np.zeros(mix.shape[1])
         state = self._program.split(vector) | self._integers
         for row in mix:
             if (row != held)[held != 0].any():  # never subtract: a huge update would not cancel
-                vector.copy_(self._base)
+                vector.copy_(base)
                 held = np.zeros_like(row)
             for index in np.flatnonzero(row != held).tolist():
-                change = self._direction(index) if self._stack is None else self._stack[index + 1]
-                vector.add_(change, alpha=row[index])
+                vector.add_(self._stack[index + 1].to(self._device), alpha=row[index])
             held = row
             yield self._program.fold(state)
 
@@ -128,9 +105,9 @@ class Coalitions:
         channels_last = self._program.kernels and x.dim() == 4
         return x.clone(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
 
-    def _together(self, stack: Tensor, mix: Floats, samples: Ints, chosen: Tensor) -> Tensor:
+    def _together(self, mix: Floats, samples: Ints, chosen: Tensor) -> Tensor:
         """Many coalitions in each call, their weights mixed by one matrix product."""
-        program = self._program
+        program, stack = self._program, self._stack
         weights = self._send(np.insert(mix, 0, 1, axis=1)).to(stack.dtype)
         shared = program.first if self.mixture.updates else None
         names, width, hidden = list(program.sizes), program.width, None
@@ -162,7 +139,6 @@ class Coalitions:
     @cached_property
     def _later_layers(self) -> Tensor:
         """The stack without the shared first layer."""
-        assert self._stack is not None
         assert self._program.first is not None
         sizes, first = self._program.sizes, self._program.first
         pieces = zip(sizes, self._stack.split(list(sizes.values()), 1), strict=True)

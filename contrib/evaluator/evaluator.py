@@ -16,6 +16,7 @@ from contrib.evaluator.coalitions import Coalitions
 from contrib.evaluator.program import Program, plain_program
 from contrib.evaluator.rewriting import rewritten_program
 from contrib.meter import MAX_RATIO, TOLERANCE, UNIT, Grid
+from contrib.novelty import NewParts
 from fl_core import exact
 from fl_core.aggregation import Mixture
 from fl_core.devices import true_float32
@@ -112,9 +113,27 @@ class Evaluator:
         targets = self._y[torch.tensor(grid.samples).to(self._device, non_blocking=True)]
         rows = max(_OUTPUTS_AT_ONCE // (len(grid.samples) * self._task.outputs), 1)
         parts: list[Floats] = np.split(grid.mix, range(rows, len(grid.mix), rows))
-        return torch.cat(
-            [self._assess(coalitions.outputs(mix, grid.samples), targets, grid) for mix in parts], 1
-        )
+        readings = []
+        for mix in parts:
+            outputs = coalitions.outputs(mix, grid.samples)
+            if isinstance(grid.mixture, NewParts):
+                weights = torch.tensor(mix).to(self._device, dtype, non_blocking=True)
+                outputs -= (weights @ self._shifts(grid.mixture, dtype))[:, None]
+            readings.append(self._assess(outputs, targets, grid))
+        return torch.cat(readings, 1)
+
+    def _shifts(self, parts: NewParts, dtype: torch.dtype) -> Tensor:
+        """[update, output]: how far each new part alone moves the mean output on the anchors."""
+        coalitions, count = self._load(parts, dtype), len(parts.updates)
+        if coalitions.shifts is None:
+            outputs = coalitions.outputs(np.eye(count + 1, count, k=-1), parts.anchors)
+            reach = outputs.abs().amax(-1, keepdim=True)
+            if dtype == torch.float32 and not reach.max() <= _LARGE:
+                coalitions.shifts = self._shifts(parts, torch.float64).to(dtype)
+            else:
+                sound = reach <= _UNBOUNDED
+                coalitions.shifts = torch.where(sound[1:] & sound[0], outputs[1:] - outputs[0], 0).mean(1)
+        return coalitions.shifts
 
     def _assess(self, outputs: Tensor, targets: Tensor, grid: Grid) -> Tensor:
         task, reach = self._task, outputs.abs().amax(-1)

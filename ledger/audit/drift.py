@@ -13,7 +13,7 @@ LIMIT = Fraction(1, 10_000)  # 0.01 percentage points
 
 
 class Drift:
-    """For each member, the auditor's own FedCM impact and Shapley totals less the recorded ones."""
+    """Each member's FedCM impact, work, par and Shapley totals: the auditor's less the recorded."""
 
     def __init__(self, rules: Rules) -> None:
         self._forgetting = rules.scoring.forgetting
@@ -22,7 +22,7 @@ class Drift:
     def fade(self, block: Round) -> None:
         """An impact is forgotten at each round that its member plays, and so is an error in it."""
         for entry in block.scores:
-            gaps = self._gaps.setdefault(entry.member, [0] * (1 + len(entry.shapley)))
+            gaps = self._gaps.setdefault(entry.member, [0] * (3 + len(entry.shapley)))
             gaps[0] = round(gaps[0] * self._forgetting)
 
     def add(self, deviations: Mapping[str, Sequence[int]]) -> None:
@@ -32,9 +32,11 @@ class Drift:
     def check(self, recorded: Accounts) -> None:
         scores = {}
         for name, account in recorded.scores.items():
-            impact, *shapley = self._gaps[name]
+            impact, work, par, *shapley = self._gaps[name]
             totals = [value + gap for value, gap in zip(account.shapley, shapley, strict=True)]
-            scores[name] = Account(totals, account.variances, account.impact + impact)
+            scores[name] = Account(
+                totals, account.variances, account.impact + impact, account.work + work, account.par + par
+            )
         own = replace(recorded, scores=scores).shares()
         gaps = {name: share - own[name] for name, share in recorded.shares().items()}
         if gaps and abs(gaps[name := max(gaps, key=lambda name: abs(gaps[name]))]) > LIMIT:

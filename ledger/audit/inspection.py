@@ -23,7 +23,7 @@ def summarise(source: Source) -> dict[str, Any]:
         blocks.append({"height": chain.size - 1, "type": block.type, "hash": chain.tip.hex()})
         if isinstance(block, Round):
             blocks[-1] |= round_figures(chain, block)
-    shares, fedcm = chain.accounts.shares(), chain.accounts.by_fedcm().fractions()
+    shares, fedcm = chain.accounts.shares(), chain.accounts.by_fedcm()
     members = [
         {"id": name, "key": keys.fingerprint(seat.key), "samples": seat.samples, "active": seat.active}
         | {"share": float(shares.get(name, 0)), "fedcm": float(fedcm.get(name, 0))}

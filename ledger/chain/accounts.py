@@ -1,12 +1,15 @@
 """From recorded scores to money. Settlements and seals are made, and checked, with this."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from math import floor
 
+import numpy as np
+
 from contrib import fedcm
-from contrib.shares import Shares, share_errors, split_pots
+from contrib.shares import share_errors, split
+from fl_core.exact import Floats
 from ledger.chain.blocks import Payment, Round
 from ledger.chain.rules import Rules
 
@@ -18,6 +21,8 @@ class Account:
     shapley: list[int]
     variances: list[int]
     impact: int = 0
+    work: int = 0
+    par: int = 0
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Accounts:
                 old + new * new for old, new in zip(account.variances, entry.errors, strict=True)
             ]
             account.impact = entry.fedcm
+            account.work += entry.work
+            account.par += entry.par
         self.rounds = block.round
 
     @property
@@ -55,27 +62,34 @@ class Accounts:
         )
         return closes and self.settled_round < self.rounds
 
-    def by_shapley(self) -> Shares:
-        return split_pots({name: account.shapley for name, account in self.scores.items()})
+    def totals(self) -> Floats:
+        """A row for each member in `scores`, as `contrib.shares.split` takes it."""
+        rows = [[account.work, account.par, *account.shapley] for account in self.scores.values()]
+        return np.array(rows, np.float64) if rows else np.zeros((0, 2))
 
-    def by_fedcm(self) -> Shares:
-        parts = fedcm.contributions([account.impact for account in self.scores.values()])
-        earned = any(account.impact for account in self.scores.values())
-        return Shares({name: [part] for name, part in zip(self.scores, parts, strict=True)}, Fraction(earned))
+    def by_shapley(self) -> dict[str, Fraction]:
+        result = split(self.totals())
+        return self._fractions(result.parts.tolist(), result.earned)
+
+    def by_fedcm(self) -> dict[str, Fraction]:
+        impacts = [account.impact for account in self.scores.values()]
+        return self._fractions(fedcm.contributions(impacts), any(impacts))
+
+    def _fractions(self, parts: Sequence[float], earned: float) -> dict[str, Fraction]:
+        unit = Fraction(earned) / (sum(map(Fraction, parts)) or 1)
+        return {name: unit * Fraction(part) for name, part in zip(self.scores, parts, strict=True)}
 
     def shares(self) -> dict[str, Fraction]:
         """Each member's running share of the budget, the base fee included."""
         fee = Fraction(self.rules.payout.base_fee)
         basis = self.by_shapley() if self.rules.payout.basis == "shapley" else self.by_fedcm()
-        return {name: fee / len(self.scores) + (1 - fee) * part for name, part in basis.fractions().items()}
+        return {name: fee / len(self.scores) + (1 - fee) * part for name, part in basis.items()}
 
     def share_errors(self) -> dict[str, float]:
-        errors = share_errors(
-            {name: account.shapley for name, account in self.scores.items()},
-            {name: account.variances for name, account in self.scores.items()},
-        )
+        variances = np.array([account.variances for account in self.scores.values()], np.float64)
         scale = float(1 - self.rules.payout.base_fee) if self.rules.payout.basis == "shapley" else 0.0
-        return {name: scale * error for name, error in errors.items()}
+        errors = scale * share_errors(self.totals(), np.sqrt(variances))
+        return dict(zip(self.scores, errors.tolist(), strict=True))
 
     def instalment(self) -> tuple[Payment, ...]:
         """What to pay now, by name.

@@ -103,6 +103,10 @@ class Scores(Record):
     kept: Score
     #: FedCM's impact after this round.
     fedcm: Score
+    #: The member's share of the round's work, and that share of the round's positive Shapley values.
+    #: The papers' game has neither.
+    work: Score = 0
+    par: Score = 0
     #: This round's value on each pot, and its standard error.
     shapley: Many[Score]
     errors: Many[Score]

@@ -13,6 +13,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 
+from contrib.novelty import MEMORY
 from fl_core.weights import MAX_VALUES, Layout
 from ledger.chain import keys, statements
 from ledger.chain.accounts import Accounts
@@ -60,7 +61,9 @@ class Chain:
         self.accounts = Accounts(genesis.rules)
         self.tree = Frontier()
         self.tree.append(self.id)
-        self.model = self.earlier_model = genesis.weights
+        self.model = genesis.weights
+        #: The models before that one, newest first.
+        self.earlier_models: deque[bytes] = deque(maxlen=MEMORY)
         self.commitment = genesis.commitment
         self.seed = statements.seed(sorted(member.key for member in genesis.members))
         self.sealed = False
@@ -177,7 +180,8 @@ class Chain:
             seats[name].turns += 1
         for absence in block.absent:
             seats[absence.member].absences += 1
-        self.earlier_model, self.model = self.model, block.model
+        self.earlier_models.appendleft(self.model)
+        self.model = block.model
         self.seed, self.commitment = block.seed, block.commitment
         self.accounts.credit(block)
         self.recent.append(block)

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from contrib.rules import SCORE_UNIT
+from contrib.shares import split
 from ledger.audit.inspection import round_figures
 from ledger.audit.verdict import Anchors, Audit, Level, Scope
 from ledger.audit.verify import Progress, verify
@@ -46,7 +47,11 @@ class Payee:
     amount_minor: int
     shapley_share: float
     fedcm_share: float
-    #: The part of the Shapley share that comes from each pot.
+    #: What the Shapley share comes from: see `contrib.shares.Split`.
+    merit: float
+    work: float
+    par: float
+    #: The member's part of each pot.
     by_pot: list[float]
     conduct: Conduct
 
@@ -85,11 +90,11 @@ class Standing:
 
     @cached_property
     def shapley(self) -> dict[str, float]:
-        return _floats(self.accounts.by_shapley().fractions())
+        return _floats(self.accounts.by_shapley())
 
     @cached_property
     def fedcm(self) -> dict[str, float]:
-        return _floats(self.accounts.by_fedcm().fractions())
+        return _floats(self.accounts.by_fedcm())
 
 
 def _floats(shares: dict[str, Fraction]) -> dict[str, float]:
@@ -220,9 +225,14 @@ class Collector:
         )
 
     def _payees(self, chain: Chain, owed: dict[str, int]) -> list[Payee]:
-        accounts, nothing = chain.accounts, [Fraction(0)] * chain.genesis.pot_count
-        shares, errors, by_pot = accounts.shares(), accounts.share_errors(), accounts.by_shapley().by_pot()
-        fedcm = accounts.by_fedcm().fractions()
+        accounts, nothing = chain.accounts, [0.0] * chain.genesis.pot_count
+        shares, errors = accounts.shares(), accounts.share_errors()
+        shapley, fedcm = accounts.by_shapley(), accounts.by_fedcm()
+        parts = split(accounts.totals())
+        by_pot, merit, work, par = (
+            dict(zip(accounts.scores, values.tolist(), strict=True))
+            for values in (parts.pots, parts.merit, parts.work, parts.par)
+        )
         return [
             Payee(
                 name,
@@ -230,9 +240,12 @@ class Collector:
                 float(shares.get(name, 0)),
                 round(1.96 * errors.get(name, 0), 6),  # its last digits depend on the platform
                 owed.get(name, 0),
-                float(sum(by_pot.get(name, nothing))),
+                float(shapley.get(name, 0)),
                 float(fedcm.get(name, 0)),
-                [float(part) for part in by_pot.get(name, nothing)],
+                merit.get(name, 0.0),
+                work.get(name, 0.0),
+                par.get(name, 0.0),
+                by_pot.get(name, nothing),
                 self._conduct[name].copy(),
             )
             for name, seat in chain.roster.seats.items()

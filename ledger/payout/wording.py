@@ -8,9 +8,13 @@ from ledger.chain.rules import Rules
 from ledger.payout.report import Line, Payee, Report
 
 _LOSS_GAME = (
-    "Each round, a member is credited with the Shapley value of its update: how much it lowers the model's "
-    "loss on the validation set, averaged over the orders in which the updates could be added. Credit is "
-    "summed by class over the rounds. Each class has an equal pot, split in proportion to positive credit."
+    "Only the new part of an update counts: what could be copied from earlier models, or favours a class on "
+    "every input, is taken out, and the rest is cut to the median length. Each round, a member is credited "
+    "with the Shapley value of that part: how much it lowers the loss on the validation set, averaged over "
+    "the orders in which the parts could be added. Each class has an equal pot of credit, and harm to a "
+    "class counts against a member at three quarters. Half of a share follows work: the rounds in which the "
+    "member's update had an effect, by sample count. The other half follows its credit, compared with the "
+    "average for that work. Nobody gets more than twice what credit alone would give."
 )
 _ACCURACY_GAME = (
     "Each round, a member is credited with the Shapley value of its update for the model's accuracy on the "
@@ -55,7 +59,7 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
     """Why a member gets its amount, as labelled lines."""
     conduct = payee.conduct
     pots = sorted(zip(payee.by_pot, report.pot_names, strict=True), key=lambda pair: -pair[0])
-    by_class = [("By class", _listed([f"{name}: {part:.2%}" for part, name in pots if part]))]
+    by_class = [("By class", _listed([f"{name}: {part:.1%} of the pot" for part, name in pots if part]))]
     changes = [f"{_CHANGES[action]} {_after(number)}" for number, action in conduct.changes]
     return [
         ("Owed", sum_of(report, payee.amount_minor)),
@@ -123,6 +127,11 @@ def _why(report: Report, payee: Payee) -> str:
     money, released = report.money, report.released_minor
     basis, part = ("FedCM", payee.fedcm_share) if money.basis == "fedcm" else ("Shapley", payee.shapley_share)
     why = [f"Its {basis} share is {part:.2%}{'' if part else ': its updates earned no positive credit'}."]
+    if basis == "Shapley" and payee.work:
+        why.append(
+            f"It did {payee.work:.2%} of the work, for which an average member would have {payee.par:.2%} "
+            f"of the credit, and it has {payee.merit:.2%}."
+        )
     if fee := money.base_fee:
         added = payee.share - float(1 - fee) * part
         why.append(

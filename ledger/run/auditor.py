@@ -19,7 +19,7 @@ from ledger.run.round import Inputs, Outcome, Sent, next_impacts, play_round
 from ledger.run.scene import Scene
 from ledger.sources.source import Source
 
-#: For each scored member: the auditor's own FedCM impact and Shapley values, less the recorded ones.
+#: For each member: the auditor's own FedCM impact, work, par and Shapley values, less the recorded ones.
 Deviations = dict[str, list[int]]
 
 _RECHECKED_AT_ONCE = 64
@@ -40,17 +40,18 @@ class Auditor:
                 raise Invalid(
                     "admission", f"the update of {update.member} is {found}, not {said}", update.member
                 )
-        rules, samples = self._genesis.rules, self._genesis.validation.samples
         inputs = Inputs(
             opening,
             read_model(self._source, opening.call.base, self._layout),
-            opening.history(self._source, samples, rules.scoring.pruning.rows_needed),
+            opening.history(self._source),
             {sent.member: Sent(sent.digest, sent.signature, blobs[sent.digest]) for sent in block.updates},
             block.absent,
             block.secret,
             block.commitment,
         )
-        outcome = play_round(rules, self._scene.valuer, inputs, Playback(blobs[block.measurements]))
+        outcome = play_round(
+            self._genesis.rules, self._scene.valuer, inputs, Playback(blobs[block.measurements])
+        )
         _compare(block, outcome.block)
         return outcome
 
@@ -67,7 +68,7 @@ class Auditor:
         impacts = next_impacts(self._genesis.rules, opening, names, outcome.aggregate, self._ratios(outcome))
         totals = np.column_stack([impacts, outcome.valuation.retotal(own)])
         return {
-            entry.member: (row - [entry.fedcm, *entry.shapley]).tolist()
+            entry.member: (row - [entry.fedcm, entry.work, entry.par, *entry.shapley]).tolist()
             for entry, row in zip(outcome.block.scores, totals, strict=True)
         }
 

@@ -71,8 +71,7 @@ class Coordinator:
             self._settings.secret(self._writer.signer, genesis.nonce, opening.call.round + ahead)
             for ahead in (0, 1)
         )
-        rows = genesis.rules.scoring.pruning.rows_needed
-        history = opening.history(self._writer.source, genesis.validation.samples, rows)
+        history = opening.history(self._writer.source)
         inputs = Inputs(
             opening, self.model(), history, sent, absent, secret, statements.commitment(following)
         )

@@ -109,6 +109,8 @@ def play_round(rules: Rules, valuer: Valuer, inputs: Inputs, meter: Meter) -> Ou
                 member=name,
                 kept=int(kept[index]),
                 fedcm=int(impacts[index]),
+                work=int(valuation.scores[index, 0]),
+                par=int(valuation.scores[index, 1]),
                 shapley=valuation.shapley[index].tolist(),
                 errors=valuation.errors[index].tolist(),
             )

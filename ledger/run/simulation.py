@@ -134,7 +134,7 @@ class Simulation:
             seed = int.from_bytes(derive(self.config.seed, f"{name} in round {invitation.call.round}")[:7])
             honest = partial(self._trainer.train, base, self._placed[name], seed)
             if client.tampering:
-                earlier = coordinator.model(chain.earlier_model)
+                earlier = coordinator.model(next(iter(chain.earlier_models), None))
                 data = tamper(client.tampering, Turn(base, earlier, honest, np.random.default_rng(seed)))
             else:
                 data = honest().data

@@ -1,0 +1,60 @@
+"""A mixture's base and each update's scaled change, as the rows of one matrix in a program's layout."""
+
+import itertools
+import mmap
+import tempfile
+
+import torch
+from torch import Tensor
+
+from contrib.evaluator.program import Program
+from contrib.novelty import NewParts
+from fl_core.aggregation import Mixture
+from fl_core.modules import upload
+from fl_core.weights import Weights
+
+#: A larger stack lies in a nameless file, so that the system can page it out.
+_HOST_BYTES = 2**29
+#: A smaller scale means an update so large that float32 could overflow before it is scaled.
+_LEAST_SCALE = 2.0**-40
+
+
+def build_stack(program: Program, mixture: Mixture, dtype: torch.dtype) -> Tensor:
+    """On the program's device if it fits there, and otherwise on the host."""
+    device, layout = program.device, mixture.base.layout
+    base = _vector(program, mixture.base).to(dtype)
+    stack = _allocate(len(mixture.updates) + 1, base)
+    stack[0] = base
+    layers = [program.sizes[spec.name] for spec in layout.tensors if spec.kind == "parameter"]
+    spans = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(layers)])]
+    parameters = sum(layers)
+
+    public, copied = base[None], None
+    if isinstance(mixture, NewParts):
+        public = torch.stack([*(base - _vector(program, model) for model in mixture.earlier), base])
+        copied = torch.tensor(mixture.copied * mixture.scales[:, :1, None]).to(device, dtype)
+    for index, (update, scales) in enumerate(zip(mixture.updates, mixture.scales.tolist(), strict=True)):
+        exactness = dtype if min(scales) > _LEAST_SCALE else torch.float64
+        change = _vector(program, update).to(exactness) - base
+        change[:parameters] *= scales[0]
+        change[parameters:] *= scales[1]
+        change = change.to(dtype)
+        if copied is not None:
+            for span, multiples in zip(spans, copied[index], strict=True):
+                change[span].addmv_(public[:, span].T, multiples, alpha=-1)
+        stack[index + 1] = change
+    return stack
+
+
+def _vector(program: Program, weights: Weights) -> Tensor:
+    floats = upload(weights.floats, program.device)
+    return floats if program.selection is None else floats.index_select(0, program.selection)
+
+
+def _allocate(rows: int, like: Tensor) -> Tensor:
+    room = torch.cuda.mem_get_info(like.device)[1] // 4 if like.is_cuda else _HOST_BYTES
+    if (size := rows * like.nbytes) <= room:
+        return like.new_empty(rows, len(like))
+    with tempfile.TemporaryFile() as file:
+        file.truncate(size)
+        return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=like.dtype).view(rows, -1)
