@@ -65,10 +65,10 @@ def _change(kind: Tampering, turn: Turn, trained: Weights) -> NDArray[np.float32
     if kind == "scale":
         return FACTOR * (trained.floats[layout.parameters] - base)
     if kind == "sign-echo":
-        return np.sign(step) * np.float32(length / len(base) ** 0.5)
-    if kind == "stretch":
-        return base * np.float32(length / np.linalg.norm(base))
-    change = step if kind in ("echo", "noisy-echo") else np.zeros_like(base)
+        step = np.sign(step) * np.float32(length / len(base) ** 0.5)
+    elif kind == "stretch":
+        step = base * np.float32(length / np.linalg.norm(base))
+    change = np.zeros_like(base) if kind in ("base", "noise", "bias-push", "nan") else step
     if kind in ("noise", "noisy-echo"):
         change += turn.rng.standard_normal(len(base), np.float32) * (length / len(base) ** 0.5)
     elif kind == "bias-push":
