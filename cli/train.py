@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from cli import options
+from fl_core.errors import InputError
 
 
 @click.command()
@@ -17,10 +18,21 @@ from cli import options
 )
 @click.option("--data-dir", metavar="DIR", help="A local copy of the dataset. Default: download it.")
 @click.option("--train-samples", type=int, help="Use at most this many training samples.")
-@click.option("--validation-samples", type=int, help="Hold out at most this many samples. Default: 2000.")
+@click.option("--validation-samples", type=int, help="Score on at most this many samples.")
 @click.option("--clients", type=int, help="Default: 5.")
 @click.option("--partition", help="sdss (default), sdds, ddss, nfss, nlss or dirichlet.")
-@click.option("--model", help="mlp (default), cnn, resnet18 or FILE.py:FACTORY.")
+@click.option("--client", multiple=True, metavar="NAME=PATH", help="A client's own data. Give one for each.")
+@click.option("--validation", metavar="PATH", help="The coordinator's own data, on which updates are scored.")
+@click.option("--label", metavar="COLUMN", help="The column to predict. Default: label, target, class or y.")
+@click.option("--task", help="classification, regression or next-word. Default: what the labels suggest.")
+@click.option("--classes", multiple=True, metavar="NAME", help="A class. Default: the validation data's.")
+@click.option("--text", metavar="COLUMN", help="Learn from this column of free text.")
+@click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out, such as an id.")
+@click.option("--categorical", multiple=True, metavar="COLUMN", help="A column whose numbers are codes.")
+@click.option("--image-size", type=int, help="Bring images to this many pixels a side.")
+@click.option("--model", help="mlp, cnn, lstm, gru, a torchvision name such as resnet18, or FILE.py:FACTORY.")
+@click.option("--weights", metavar="FILE", help="Starting weights, as safetensors.")
+@click.option("--freeze", multiple=True, metavar="LAYER", help="A layer that is neither trained nor scored.")
 @click.option("--rounds", type=int, help="Default: 10.")
 @click.option("--fraction", metavar="C", help="The share of clients invited each round. Default: 1.")
 @click.option("--epochs", type=int, help="Local epochs a round. Default: 1.")
@@ -35,12 +47,14 @@ from cli import options
 @click.option("--pay-by", help="The score that payouts follow: shapley or fedcm. Default: the preset's.")
 @click.option("--base-fee", metavar="SHARE", help="The part of the budget that is split equally. Default: 0.")
 def train(out: Path, config: Path | None, resume: bool, **flags: Any) -> None:
-    """Train with simulated clients, and record every round."""
+    """Train every client on this machine, and record every round."""
     from ledger.run.config import make_config, read_toml
 
     keys = (read_toml(config) if config else {}) | {
-        key: value for key, value in flags.items() if value is not None
+        key: value for key, value in flags.items() if value not in (None, ())
     }
+    if flags["client"]:
+        keys["client"] = _named_paths(flags["client"])
     if not resume:
         make_config(keys)  # a mistake is reported before torch is loaded
 
@@ -50,3 +64,15 @@ def train(out: Path, config: Path | None, resume: bool, **flags: Any) -> None:
     chain = watch_training(out, keys, resume=resume)
     click.echo(f"sealed {out} after {chain.rounds} rounds\nledger      {chain.id.hex()}")
     click.echo(f"checkpoint  {chain.checkpoint}\nnote        {SIMULATED}")
+
+
+def _named_paths(pairs: tuple[str, ...]) -> dict[str, str]:
+    paths: dict[str, str] = {}
+    for pair in pairs:
+        name, _, path = pair.partition("=")
+        if not name or not path:
+            raise InputError(f"--client takes NAME=PATH, not {pair!r}")
+        if name in paths:
+            raise InputError(f"the client {name} is given twice")
+        paths[name] = path
+    return paths

@@ -1,25 +1,36 @@
 """Training's progress bar, and the standings after each round."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.progress import Progress
 
 from cli.printing import progress_bar
+from fl_core.preprocessing import DataSpec, Table, Words
 from ledger.audit.inspection import round_figures
 from ledger.chain.blocks import Round
+from ledger.chain.errors import visible
 from ledger.chain.state import Chain
 from ledger.home import Home
-from ledger.run.simulation import Watcher, train
+from ledger.run.simulation import Simulation, Watcher, train
 
-_STANDINGS = 10
+_LISTED = 10
 _TRAINING_PART = 0.8  # of a round's bar; scoring has the rest
 
 
 class _Display(Watcher):
     def __init__(self, bar: Progress) -> None:
         self._bar, self._task, self._rounds = bar, bar.add_task("preparing", total=None), 0
+
+    def prepared(self, simulation: Simulation) -> None:
+        if simulation.config.client:
+            sizes = [f"{name} {len(client.data)}" for name, client in simulation.clients.items()]
+            self._say(_reading(simulation.charter.data))
+            self._say(f"samples: validation {len(simulation.charter.validation)}, {_some(sizes)}")
+        if simulation.fresh:
+            self._say(f"not taken from the starting weights: {_some(simulation.fresh)}")
 
     def begun(self, chain: Chain, device: str) -> None:
         self._rounds, genesis, members = chain.rounds, chain.genesis, len(chain.roster.active)
@@ -38,20 +49,45 @@ class _Display(Watcher):
         self._rounds, figures = block.round, round_figures(chain, block)
         self._bar.update(self._task, completed=block.round, description="training")
         self._say(
-            f"round {block.round}/{chain.genesis.rules.rounds}: accuracy {figures['accuracy']:.1%}, "
-            f"loss {figures['loss']:.3f}, "
+            f"round {block.round}/{chain.genesis.rules.rounds}: {_quality(chain.genesis.task, figures)}, "
             f"{figures['pruned']} of {chain.genesis.validation.samples} samples pruned"
         )
         leaders = sorted(chain.accounts.shares().items(), key=lambda pair: -pair[1])
-        standings = [f"{name} {float(share):.1%}" for name, share in leaders[:_STANDINGS]]
-        standings += [f"and {len(leaders) - _STANDINGS} more"] if len(leaders) > _STANDINGS else []
+        standings = _some([f"{name} {float(share):.1%}" for name, share in leaders])
         mishaps = [f"{sent.member} rejected ({sent.rejected})" for sent in block.updates if sent.rejected]
         mishaps += [f"{absence.member} absent ({absence.reason})" for absence in block.absent]
-        for line in filter(None, (standings, mishaps)):
-            self._say("  " + ", ".join(line))
+        for line in filter(None, (standings, ", ".join(mishaps))):
+            self._say("  " + line)
 
     def _say(self, line: str) -> None:
-        self._bar.console.out(line, highlight=False)
+        self._bar.console.out(visible(line), highlight=False)
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join(items[:_LISTED]) + (f", and {len(items) - _LISTED} more" if len(items) > _LISTED else "")
+
+
+def _reading(spec: DataSpec) -> str:
+    """What was made of own data, so that a wrong guess is seen at once."""
+    inputs = spec.inputs
+    if isinstance(inputs, Table):
+        source = "the columns " + _some([f"{column.name} ({column.kind})" for column in inputs.columns])
+    elif isinstance(inputs, Words):
+        source = f"{inputs.length} words of {inputs.column or 'context'}, knowing {len(inputs.vocabulary)}"
+    else:
+        source = f"{inputs.kind} of shape {inputs.shape}"
+    return f"{spec.kind} ({_some(spec.classes)}) from {source}"
+
+
+def _quality(spec: DataSpec, figures: Mapping[str, Any]) -> str:
+    right, loss = figures["accuracy"], figures["loss"]
+    if spec.target:
+        spread = float(spec.target.scale.spread)
+        within = float(spec.target.within) * spread
+        return f"RMSE {math.sqrt(loss) * spread:.4g}, {right:.1%} within {within:.3g}"
+    if spec.kind == "next-word":
+        return f"perplexity {math.exp(loss):.1f}, accuracy {right:.1%}"
+    return f"accuracy {right:.1%}, loss {loss:.3f}"
 
 
 def watch_training(

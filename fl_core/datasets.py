@@ -1,4 +1,4 @@
-"""The built-in datasets, standardised and split into training and validation samples."""
+"""The built-in datasets, split into training and validation samples and standardised by the latter."""
 
 import gzip
 import math
@@ -15,9 +15,12 @@ import platformdirs
 from numpy.typing import NDArray
 
 from fl_core.errors import InputError
+from fl_core.preprocessing import Arrays, DataSpec, Images, Inputs, Numbers, Table, scales_of, standardise
 from fl_core.samples import Samples
 
 Raw = tuple[NDArray[Any], NDArray[Any]]
+#: Training and held-out samples, the classes, and a table's columns.
+Loaded = tuple[Raw, Raw, tuple[str, ...], tuple[str, ...]]
 
 _DIGITS = tuple("0123456789")
 _CLOTHES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
@@ -28,7 +31,11 @@ _CIFAR = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse
 class Dataset:
     train: Samples
     validation: Samples
-    classes: tuple[str, ...]
+    spec: DataSpec
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.spec.classes
 
 
 def load_dataset(
@@ -39,22 +46,26 @@ def load_dataset(
         raise InputError(f"unknown dataset {name!r}; choose from {', '.join(DATASETS)}")
     if folder is not None and not folder.is_dir():
         raise InputError(f"the data folder {folder} does not exist")
-    (x, y), (held_x, held_y), classes = DATASETS[name](folder)
+    (x, y), (held_x, held_y), classes, columns = DATASETS[name](folder)
+    scales = scales_of(held_x[:2000])
+    inputs: Inputs = Arrays(shape=x.shape[1:], scales=scales)
+    if columns:
+        pairs = zip(columns, scales, strict=True)
+        inputs = Table(
+            columns=tuple(Numbers(name=column, scale=scale, gaps=False) for column, scale in pairs)
+        )
+    elif x.dtype == np.uint8:
+        inputs = Images.model_validate({"height": x.shape[2], "width": x.shape[3], "scales": scales})
     rng = np.random.default_rng([seed, 1])
     kept, held = rng.permutation(len(y))[:train], rng.permutation(len(held_y))[:validation]
-    x, held_x = x[kept].astype(np.float32), held_x[held].astype(np.float32)
-    axes = (0, 2, 3) if x.ndim == 4 else (0,)
-    mean = x[:5000].mean(axes, np.float64, keepdims=True)
-    spread = x[:5000].std(axes, np.float64, keepdims=True)
-    for part in (x, held_x):
-        part -= mean.astype(np.float32)
-        part /= np.where(spread > 0, spread, 1).astype(np.float32)
     return Dataset(
-        Samples(x, y[kept].astype(np.int64)), Samples(held_x, held_y[held].astype(np.int64)), classes
+        Samples(standardise(x[kept], scales), y[kept].astype(np.int64)),
+        Samples(standardise(held_x[held], scales), held_y[held].astype(np.int64)),
+        DataSpec(kind="classification", classes=classes, label="label" if columns else None, inputs=inputs),
     )
 
 
-def _embedded(name: str, _folder: Path | None) -> tuple[Raw, Raw, tuple[str, ...]]:
+def _embedded(name: str, _folder: Path | None) -> Loaded:
     """One of scikit-learn's tables, with every fifth sample of each class held out."""
     import sklearn.datasets
 
@@ -62,7 +73,8 @@ def _embedded(name: str, _folder: Path | None) -> tuple[Raw, Raw, tuple[str, ...
     x, y = bunch.images[:, None] if name == "digits" else bunch.data, bunch.target
     held = np.zeros(len(y), bool)
     held[np.argsort(y, kind="stable")[::5]] = True
-    return (x[~held], y[~held]), (x[held], y[held]), tuple(map(str, bunch.target_names))
+    columns = tuple(map(str, bunch.feature_names)) if x.ndim == 2 else ()
+    return (x[~held], y[~held]), (x[held], y[held]), tuple(map(str, bunch.target_names)), columns
 
 
 def _images(
@@ -70,10 +82,10 @@ def _images(
     classes: tuple[str, ...],
     read_local: Callable[[Path], tuple[Raw, Raw] | None],
     folder: Path | None,
-) -> tuple[Raw, Raw, tuple[str, ...]]:
+) -> Loaded:
     """Read the user's folder; with none given, let torchvision download into the user's cache."""
     if folder is not None and (local := read_local(folder)):
-        return *local, classes
+        return *local, classes, ()
     import torchvision
 
     root = folder or platformdirs.user_cache_path("fl-ledger")
@@ -90,7 +102,7 @@ def _images(
             "train/CLASS and test/CLASS image folders (CIFAR-10), or torchvision's download"
         ) from error
     train, test = ((_channels_first(np.asarray(split.data)), np.asarray(split.targets)) for split in splits)
-    return train, test, classes
+    return train, test, classes, ()
 
 
 def _channels_first(images: NDArray[Any]) -> NDArray[Any]:
@@ -142,7 +154,7 @@ def _cifar_folder(folder: Path) -> tuple[Raw, Raw] | None:
     return splits[0], splits[1]
 
 
-DATASETS: dict[str, Callable[[Path | None], tuple[Raw, Raw, tuple[str, ...]]]] = {
+DATASETS: dict[str, Callable[[Path | None], Loaded]] = {
     "iris": partial(_embedded, "iris"),
     "wine": partial(_embedded, "wine"),
     "breast-cancer": partial(_embedded, "breast_cancer"),

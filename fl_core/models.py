@@ -1,59 +1,148 @@
 """The built-in models, and models from a user's file."""
 
+import difflib
 import hashlib
 import math
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from fl_core.errors import InputError
+from fl_core.networks import GruLanguageModel, LstmClassifier
+from fl_core.preprocessing import MAX_SIDE, DataSpec, Images
+from fl_core.samples import Samples
 
 
-def _mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
-    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), 128), nn.ReLU(), nn.Linear(128, classes))
+def _mlp(shape: tuple[int, ...], outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), 128), nn.ReLU(), nn.Linear(128, outputs))
 
 
-def _cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
+def _cnn(shape: tuple[int, ...], outputs: int) -> nn.Module:
     channels, height, width = _image("cnn", shape)
     return nn.Sequential(
         *(nn.Conv2d(channels, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(32 * (height // 4) * (width // 4), 64), nn.ReLU(), nn.Linear(64, classes)),
+        *(nn.Flatten(), nn.Linear(32 * (height // 4) * (width // 4), 64), nn.ReLU(), nn.Linear(64, outputs)),
     )
 
 
-def _resnet18(shape: tuple[int, ...], classes: int) -> nn.Module:
-    from torchvision.models import resnet18
+def _gru(tokens: int, outputs: int) -> nn.Module:
+    if outputs != tokens:
+        raise InputError("the model gru predicts the next word of running text; for labelled texts, use lstm")
+    return GruLanguageModel(tokens)
 
-    channels = _image("resnet18", shape)[0]
-    model: nn.Module = resnet18(num_classes=classes)
+
+def _torchvision(name: str, shape: tuple[int, ...], outputs: int) -> nn.Module:
+    """Never with torchvision's own weights, so nothing is downloaded."""
+    from torchvision import models
+
+    if name not in (names := models.list_models(models)):
+        close = difflib.get_close_matches(name, [*MODELS, *TEXT_MODELS, *names], 1)
+        raise InputError(
+            f"unknown model {name!r}; {f'did you mean {close[0]}? Or ' if close else ''}choose from "
+            f"{', '.join([*MODELS, *TEXT_MODELS])} and torchvision's classifiers, or give FILE.py:FACTORY"
+        )
+    channels, height, width = _image(name, shape)
+    options: dict[str, Any] = {}
+    if name in ("googlenet", "inception_v3"):
+        options = {"aux_logits": False, "init_weights": True}
+    elif name.startswith("vit_"):
+        options = {"image_size": height}
+    elif name.startswith("maxvit"):
+        options = {"input_size": (height, width)}
+    try:
+        model: nn.Module = models.get_model(name, weights=None, num_classes=outputs, **options)
+    except (AssertionError, ValueError) as error:
+        raise InputError(f"{name} cannot take images of {height} by {width}: {error}") from error
     if channels != 3:
-        model.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
+        place, first = next((at, part) for at, part in model.named_modules() if isinstance(part, nn.Conv2d))
+        geometry: Any = {name: getattr(first, name) for name in ("kernel_size", "stride", "padding")}
+        model.set_submodule(place, nn.Conv2d(channels, first.out_channels, bias=first.bias is not None, **geometry))
     return model
 
 
 def _image(model: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    if len(shape) != 3 or min(shape[1:]) < 4:
-        raise InputError(f"the model {model} needs images, and these samples have shape {shape}; use mlp")
+    if len(shape) != 3 or min(shape[1:]) < 4 or max(shape[1:]) > MAX_SIDE:
+        raise InputError(
+            f"the model {model} needs images of 4 to {MAX_SIDE} pixels a side, as [channel, height, width], "
+            f"and these samples have shape {shape}; use mlp"
+        )
     return shape
 
 
-MODELS: dict[str, Callable[[tuple[int, ...], int], nn.Module]] = {
-    "mlp": _mlp,
-    "cnn": _cnn,
-    "resnet18": _resnet18,
-}
+MODELS: dict[str, Callable[[tuple[int, ...], int], nn.Module]] = {"mlp": _mlp, "cnn": _cnn}
+#: These are made from the number of tokens, not from a sample's shape.
+TEXT_MODELS: dict[str, Callable[[int, int], nn.Module]] = {"lstm": LstmClassifier, "gru": _gru}
 
 
-def build_model(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
-    if name not in MODELS:
-        raise InputError(f"unknown model {name!r}; choose from {', '.join(MODELS)}, or give FILE.py:FACTORY")
-    return MODELS[name](shape, classes)
+def build_model(name: str, shape: tuple[int, ...], outputs: int, tokens: int = 0) -> nn.Module:
+    if bool(tokens) != (name in TEXT_MODELS):
+        raise InputError(
+            f"the model {name} cannot read words; use lstm, gru or FILE.py:FACTORY"
+            if tokens
+            else f"the model {name} reads words, and this data has none"
+        )
+    if tokens:
+        return TEXT_MODELS[name](tokens, outputs)
+    return MODELS[name](shape, outputs) if name in MODELS else _torchvision(name, shape, outputs)
+
+
+def usual_model(spec: DataSpec) -> str:
+    if spec.tokens:
+        return "gru" if spec.kind == "next-word" else "lstm"
+    return "cnn" if isinstance(spec.inputs, Images) and min(spec.inputs.shape[1:]) >= 4 else "mlp"
+
+
+def make_module(model: "str | ModelFile", spec: DataSpec) -> nn.Module:
+    """The model for this data, with new weights. It takes the float inputs that `Samples` hold."""
+    if isinstance(model, ModelFile):
+        module = model.build()
+    else:
+        module = build_model(model, spec.inputs.shape, spec.outputs, spec.tokens)
+    if spec.integer_inputs:
+        module.register_forward_pre_hook(_as_integers)
+    return module
+
+
+def _as_integers(_module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0].long()
+
+
+def try_model(module: nn.Module, spec: DataSpec, samples: Samples) -> None:
+    """Find a model that does not suit the data, before anything depends on it."""
+    probe, training = torch.tensor(samples.x[:2], dtype=torch.float32), module.training
+    try:
+        with torch.no_grad():
+            shape = tuple(module.eval()(probe.to(next(module.parameters()).device)).shape)
+    except Exception as error:  # the model's own code may raise anything
+        raise InputError(f"the model cannot take samples of shape {spec.inputs.shape}: {error}") from error
+    finally:
+        module.train(training)
+    if shape != (len(probe), spec.outputs):
+        raise InputError(
+            f"the model gives outputs of shape {shape[1:]} for a sample, and the task needs ({spec.outputs},)"
+        )
+
+
+class Hollow(TorchFunctionMode):
+    """A built-in model that is made in this context has parameters that take no memory, whatever its size.
+
+    `torch.device("meta")` would not do: some of torchvision's models work out their widths with tensors.
+    """
+
+    def __torch_function__(
+        self, func: Any, _types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return (kwargs or {}).get("tensor")
+        return func(*args, **(kwargs or {}) | ({"device": "meta"} if func is torch.empty else {}))
 
 
 @dataclass(frozen=True)
@@ -89,4 +178,6 @@ class ModelFile:
             raise InputError(f"{self.path}:{self.factory} failed: {type(error).__name__}: {error}") from error
         if not isinstance(model, nn.Module):
             raise InputError(f"{self.path}:{self.factory} returned {type(model).__name__}, not an nn.Module")
+        if next(model.parameters(), None) is None:
+            raise InputError(f"{self.path}:{self.factory} returned a model with no parameters")
         return model

@@ -1,5 +1,6 @@
 """Labelled samples, and the file in which a validation set is stored."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,11 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_core.exact import Ints
+from fl_core.preprocessing import DataSpec
 from fl_core.tensorfile import Bytes, frame
+
+#: A regression's standardised targets are whole multiples of 1/TARGET_UNIT, no larger than MAX_TARGET.
+TARGET_UNIT = 2**16
+MAX_TARGET = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
+    """Tokens are whole numbers in `x`. `y` holds classes, next tokens, or targets in fixed point."""
+
     x: NDArray[np.float32]
     y: NDArray[np.int64]
 
@@ -20,6 +28,24 @@ class Samples:
 
     def take(self, indices: Ints) -> "Samples":
         return Samples(self.x[indices], self.y[indices])
+
+    def check(self, spec: DataSpec) -> None:
+        """Raises ValueError if the spec's readers could not have given these samples."""
+        if self.x.shape[1:] != spec.inputs.shape or not np.isfinite(self.x).all():
+            raise ValueError(f"its inputs must be finite, and of shape {spec.inputs.shape}")
+        if spec.tokens and ((self.x % 1).any() or self.x.min() < 0 or self.x.max() >= spec.tokens):
+            raise ValueError(f"its inputs must be tokens from 0 to {spec.tokens - 1}")
+        reach = MAX_TARGET * TARGET_UNIT
+        lowest, highest = (-reach, reach) if spec.target else (0, spec.outputs - 1)
+        if self.y.min() < lowest or self.y.max() > highest:
+            raise ValueError(f"its labels must be from {lowest} to {highest}")
+
+    def digest(self) -> bytes:
+        """Taken piece by piece, because the inputs may be larger than memory."""
+        digest = hashlib.sha256(self.y.tobytes())
+        for piece in np.array_split(self.x, self.x.size // 2**22 + 1):
+            digest.update(piece.tobytes())
+        return digest.digest()
 
     def encode(self) -> bytes:
         header, _ = file_frame(len(self), self.x.shape[1:])

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fl_core import exact
 from fl_core.exact import Ints
+from fl_core.preprocessing import DataSpec
+from fl_core.samples import TARGET_UNIT
 
 
 class Task(Protocol):
@@ -36,6 +39,8 @@ class Task(Protocol):
 
 @dataclass(frozen=True)
 class Classification:
+    """A sample is right if its class has the highest output."""
+
     outputs: int
 
     @property
@@ -57,6 +62,49 @@ class Classification:
 
     def groups(self, targets: Ints) -> Ints:
         return targets
+
+
+@dataclass(frozen=True)
+class NextWord(Classification):
+    """Classification among the tokens, in one pot. Perplexity is e to the mean loss."""
+
+    def groups(self, targets: Ints) -> Ints:
+        return np.zeros_like(targets)
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Squared error on standardised targets. A sample is right if it is off by less than `within`."""
+
+    within: float
+    outputs: int = 1
+    loss_cap: float = 16.0
+
+    def training_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Huber's loss, so that one far target cannot make a step diverge."""
+        return functional.huber_loss(outputs[..., 0], targets.to(outputs.dtype) / TARGET_UNIT, delta=2.0)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return _error(outputs, targets).square()
+
+    def margin(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.within - _error(outputs, targets).abs()
+
+    def confidence(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (-self.loss(outputs, targets)).exp()
+
+    def groups(self, targets: Ints) -> Ints:
+        return np.zeros_like(targets)
+
+
+def task_of(spec: DataSpec) -> Task:
+    if spec.target:
+        return Regression(float(spec.target.within))
+    return NextWord(spec.outputs) if spec.kind == "next-word" else Classification(spec.outputs)
+
+
+def _error(outputs: Tensor, targets: Tensor) -> Tensor:
+    return outputs[..., 0] - targets.to(outputs.dtype) / TARGET_UNIT
 
 
 def _true_class(outputs: Tensor, targets: Tensor) -> Tensor:

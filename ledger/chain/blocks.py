@@ -1,13 +1,14 @@
 """What each kind of block holds. Fields are encoded in the order in which they stand here."""
 
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from contrib.pots import MAX_POTS
 from fl_core.admission import Defect
+from fl_core.preprocessing import DataSpec
 from fl_core.schema import Record
-from fl_core.weights import Shape, TensorSpec
+from fl_core.weights import MAX_VALUES, Layout, Shape, TensorSpec
 from ledger.chain.errors import HIDDEN
 from ledger.chain.rules import MAX_MONEY, MAX_ROUNDS, Rules
 
@@ -15,6 +16,7 @@ FORMAT = 1
 MAX_MEMBERS = 10_000
 MAX_INVITED = 1000
 MAX_SAMPLES = 2**20
+MAX_OUTPUTS = 2**28
 
 
 def _plain_text(text: str) -> str:
@@ -43,16 +45,36 @@ class Member(Record):
     samples: SampleCount
 
 
+class Frozen(Record):
+    """Tensors that never change. They are stored once, and are in no update and no round's model."""
+
+    digest: Digest
+    tensors: Annotated[Many[TensorSpec], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _they_make_a_file(self) -> Self:
+        layout = self.layout
+        if layout.tensors != self.tensors or len(layout.spans) < len(self.tensors):
+            raise ValueError("the tensors must have distinct names, and be grouped by kind")
+        if layout.float_count + layout.integer_count > MAX_VALUES:
+            raise ValueError(f"there are more than {MAX_VALUES} values")
+        return self
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.tensors)
+
+
 class ModelSpec(Record):
     #: A built-in model's name, or the factory's name in a file whose SHA-256 is `code`.
     name: Name
     code: Digest | None
     tensors: Many[TensorSpec]
+    frozen: Frozen | None = None
 
 
-class TaskSpec(Record):
-    kind: Literal["classification"]
-    classes: Annotated[Many[Name], Field(min_length=2)]
+class TaskSpec(DataSpec):
+    classes: Annotated[Many[Name], Field(min_length=1)]
     #: Each class's pot.
     pots: Many[Annotated[int, Field(ge=0, lt=MAX_POTS)]]
 
@@ -77,6 +99,12 @@ class Genesis(Record):
     validation: ValidationSpec
     rules: Rules
     commitment: Digest
+
+    @model_validator(mode="after")
+    def _the_validation_set_can_be_run(self) -> Self:
+        if self.validation.samples * self.task.outputs > MAX_OUTPUTS:
+            raise ValueError(f"validation samples times the model's outputs must be at most {MAX_OUTPUTS}")
+        return self
 
     @property
     def pot_count(self) -> int:

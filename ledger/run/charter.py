@@ -3,28 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import torch
+from pydantic import ValidationError
 from torch import nn
 
+from fl_core.admission import find_defect
 from fl_core.errors import InputError
-from fl_core.models import ModelFile
-from fl_core.modules import capture, layout_of
+from fl_core.freezing import split_layout
+from fl_core.models import ModelFile, try_model
+from fl_core.modules import capture
+from fl_core.preprocessing import DataSpec
 from fl_core.samples import Samples
-from fl_core.tasks import Classification
+from fl_core.schema import explain
 from fl_core.tensorfile import Bytes
-from ledger.chain.blocks import Genesis, Member, ModelSpec, TaskSpec, ValidationSpec
+from ledger.chain.blocks import Frozen, Genesis, Member, ModelSpec, TaskSpec, ValidationSpec
 from ledger.chain.keys import sha256
 from ledger.chain.rules import Rules
-from ledger.run.scene import check_samples, pots_of
+from ledger.run.scene import pots_of
 
 
 @dataclass(frozen=True)
 class Charter:
     members: Sequence[Member]
-    #: A built-in model's name or the file that defines the model, and an instance with the initial weights.
+    #: A built-in model's name or the file that defines the model, and what `make_module` made of it. That
+    #: has the initial weights, and its parameters that need no gradient are frozen.
     model: str | ModelFile
     module: nn.Module
-    classes: Sequence[str]
+    data: DataSpec
     validation: Samples
     rules: Rules = field(default_factory=Rules)
     simulated: bool = False
@@ -33,46 +37,47 @@ class Charter:
         self, coordinator: bytes, nonce: bytes, commitment: bytes
     ) -> tuple[Genesis, dict[bytes, Bytes]]:
         """The block and its blobs."""
-        self._try_the_model()
-        layout, task = layout_of(self.module), Classification(len(self.classes))
-        weights, validation = capture(self.module.state_dict(), layout).data, self.validation.encode()
+        try:
+            self.validation.check(self.data)
+        except ValueError as error:
+            raise InputError(f"the validation set is unusable: {error}") from error
+        try_model(self.module, self.data, self.validation)
+        moving, frozen = (capture(self.module.state_dict(), part) for part in split_layout(self.module))
+        if not moving.layout.layers:
+            raise InputError("every parameter of the model is frozen, so there is nothing to train")
+        for weights in (moving, frozen):
+            if defect := find_defect(weights.data, weights.layout):
+                raise InputError(f"the starting weights are unusable: {defect}")
+        validation = self.validation.encode()
         name, code = (
             (self.model, None) if isinstance(self.model, str) else (self.model.factory, self.model.digest)
         )
-        pots = pots_of(task.groups(self.validation.y), task, self.rules)
-        genesis = Genesis(
-            nonce=nonce,
-            coordinator=coordinator,
-            simulated=self.simulated,
-            members=tuple(self.members),
-            model=ModelSpec(name=name, code=code, tensors=layout.tensors),
-            weights=sha256(weights),
-            task=TaskSpec(kind="classification", classes=tuple(self.classes), pots=pots),
-            validation=ValidationSpec(
-                digest=sha256(validation), samples=len(self.validation), shape=self.validation.x.shape[1:]
-            ),
-            rules=self.rules,
-            commitment=commitment,
-        )
-        return genesis, {genesis.weights: weights, genesis.validation.digest: validation}
-
-    def _try_the_model(self) -> None:
-        """Find a model that does not suit the data before anything is written."""
         try:
-            check_samples(self.validation, Classification(len(self.classes)))
-        except ValueError as error:
-            raise InputError(f"the validation set is unusable: {error}") from error
-        probe, training = torch.tensor(self.validation.x[:2], dtype=torch.float32), self.module.training
-        try:
-            with torch.no_grad():
-                shape = tuple(self.module.eval()(probe.to(next(self.module.parameters()).device)).shape)
-        except Exception as error:  # the model's own code may raise anything
-            raise InputError(
-                f"the model cannot take samples of shape {tuple(probe.shape[1:])}: {error}"
-            ) from error
-        finally:
-            self.module.train(training)
-        if shape != (len(probe), len(self.classes)):
-            raise InputError(
-                f"the model gives outputs of shape {shape[1:]}, and there are {len(self.classes)} classes"
+            fixed = frozen.layout.tensors
+            genesis = Genesis(
+                nonce=nonce,
+                coordinator=coordinator,
+                simulated=self.simulated,
+                members=tuple(self.members),
+                model=ModelSpec(
+                    name=name,
+                    code=code,
+                    tensors=moving.layout.tensors,
+                    frozen=Frozen(digest=sha256(frozen.data), tensors=fixed) if fixed else None,
+                ),
+                weights=sha256(moving.data),
+                task=self.task,
+                validation=ValidationSpec(
+                    digest=sha256(validation), samples=len(self.validation), shape=self.data.inputs.shape
+                ),
+                rules=self.rules,
+                commitment=commitment,
             )
+        except ValidationError as error:
+            raise InputError(f"genesis cannot hold this run: {explain(error)}") from error
+        blobs = {genesis.weights: moving.data, genesis.validation.digest: validation}
+        return genesis, blobs | ({genesis.model.frozen.digest: frozen.data} if genesis.model.frozen else {})
+
+    @property
+    def task(self) -> TaskSpec:
+        return TaskSpec(**dict(self.data) | {"pots": pots_of(self.data, self.validation, self.rules)})

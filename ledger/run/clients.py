@@ -1,19 +1,33 @@
 """Simulated clients: their data, their keys and their conduct, all drawn from the run's seed."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import cast, get_args
 
 import numpy as np
 
-from fl_core.datasets import Dataset
+from fl_core.datasets import load_dataset
 from fl_core.errors import InputError
 from fl_core.misbehaviour import FACTOR, Tampering
 from fl_core.partitions import partition, randomise_labels
+from fl_core.preprocessing import DataSpec
 from fl_core.samples import Samples
 from ledger.chain.blocks import Member
 from ledger.chain.keys import Signer, sha256
 from ledger.run.config import Config
 from ledger.run.member import Identity
+
+#: Built-in datasets and running text are cut to this many validation samples, unless the user says otherwise.
+_VALIDATION_SAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """Who has which data."""
+
+    spec: DataSpec
+    validation: Samples
+    clients: dict[str, Samples]
 
 
 @dataclass(frozen=True)
@@ -32,13 +46,16 @@ def derive(seed: int, purpose: str) -> bytes:
     return sha256(f"fl-ledger simulation {seed} {purpose}".encode())
 
 
-def make_clients(config: Config, dataset: Dataset) -> list[Client]:
-    width = len(str(config.clients))
-    names = [f"client-{number:0{width}}" for number in range(1, config.clients + 1)]
-    if strangers := (config.misbehave.keys() | config.joins.keys()) - set(names):
-        raise InputError(f"there is no client {min(strangers)}; they run from {names[0]} to {names[-1]}")
-    if len(config.joins) == len(names) or max(config.joins.values(), default=0) > config.rules.rounds:
-        raise InputError("joins must leave a client for round 1, and name no round after the last")
+def load_holdings(config: Config) -> Holdings:
+    if config.validation:
+        return _own_data(config, config.validation)
+    dataset = load_dataset(
+        config.dataset,
+        config.data_dir,
+        seed=config.seed,
+        train=config.train_samples,
+        validation=config.validation_samples or _VALIDATION_SAMPLES,
+    )
     shards = partition(
         dataset.train,
         config.partition,
@@ -48,11 +65,46 @@ def make_clients(config: Config, dataset: Dataset) -> list[Client]:
         skew=config.skew,
         sizes=config.sizes,
     )
+    width = len(str(config.clients))
+    named = {f"client-{number:0{width}}": shard for number, shard in enumerate(shards, 1)}
+    return Holdings(dataset.spec, dataset.validation, named)
+
+
+def _own_data(config: Config, held_out: Path) -> Holdings:
+    from fl_core.readers.files import describe, read_samples
+
+    spec = describe(config, held_out)
+    validation = read_samples(spec, held_out)
+    most = config.validation_samples or (_VALIDATION_SAMPLES if spec.kind == "next-word" else len(validation))
+    if most < len(validation):
+        validation = validation.take(
+            np.random.default_rng([config.seed, 1]).permutation(len(validation))[:most]
+        )
+    clients = {}
+    for name, path in config.client.items():
+        if path.resolve() == held_out.resolve():
+            raise InputError(f"{path} is the validation data, so it cannot be what {name} trains on")
+        clients[name] = read_samples(spec, path)
+        if len(clients[name]) < 2:
+            raise InputError(f"{path} has one sample, and a client needs two")
+    return Holdings(spec, validation, clients)
+
+
+def make_clients(config: Config, holdings: Holdings) -> list[Client]:
+    names, shards = list(holdings.clients), list(holdings.clients.values())
+    if strangers := (config.misbehave.keys() | config.joins.keys()) - set(names):
+        raise InputError(f"there is no client {min(strangers)}; they run from {names[0]} to {names[-1]}")
+    if len(config.joins) == len(names) or max(config.joins.values(), default=0) > config.rules.rounds:
+        raise InputError("joins must leave a client for round 1, and name no round after the last")
     clients = []
     for index, (name, data) in enumerate(zip(names, shards, strict=True)):
         conduct = config.misbehave.get(name)
         if conduct == "random-labels":
-            randomise_labels(data, 1, len(dataset.classes), np.random.default_rng([config.seed, 3, index]))
+            rng = np.random.default_rng([config.seed, 3, index])
+            if holdings.spec.target:
+                rng.shuffle(data.y)
+            else:
+                randomise_labels(data, 1, holdings.spec.outputs, rng)
         pieces = {name: shards[index - 1] if conduct == "copy" else data}
         if conduct == "split":
             halves = np.arange(len(data)) % 2

@@ -13,13 +13,14 @@ from pydantic import BaseModel, Field, ValidationError
 from fl_core.errors import InputError
 from fl_core.misbehaviour import Misbehaviour
 from fl_core.partitions import Partition
-from fl_core.schema import Record, explain
-from ledger.chain.blocks import MAX_MEMBERS, MAX_SAMPLES
+from fl_core.readers.options import Names, Reading
+from fl_core.schema import explain
+from ledger.chain.blocks import MAX_MEMBERS, MAX_SAMPLES, Name
 from ledger.chain.files import read_small
 from ledger.chain.rules import NO_CURRENCY, PRESETS, Rules
 
 #: Keys that may change when a run is resumed.
-SETTINGS = ("data_dir", "device")
+SETTINGS = ("data_dir", "device", "client", "validation", "weights")
 #: Top-level keys that stand for a rule, and where each belongs.
 _SHORTHANDS = {
     "rounds": ("rounds",),
@@ -33,21 +34,27 @@ _SHORTHANDS = {
     "base_fee": ("payout", "base_fee"),
 }
 _SECTIONS = ("aggregation", "scoring")
-_LOWER_CASE = ("dataset", "partition", "device", "preset", "pay_by")
+_LOWER_CASE = ("dataset", "partition", "device", "preset", "pay_by", "task")
+_BUILT_IN_DATA = ("dataset", "data_dir", "train_samples", "clients", "partition", "alpha", "skew", "sizes")
 
 
-class Config(Record):
+class Config(Reading):
+    #: Own data: each client's file or folder by name, and the coordinator's.
+    client: dict[Name, Path] = Field(default_factory=dict, max_length=MAX_MEMBERS)
+    validation: Path | None = None
     dataset: str = "digits"
     data_dir: Path | None = None
     train_samples: int | None = Field(None, ge=2)
-    validation_samples: int = Field(2000, ge=1, le=MAX_SAMPLES)
+    validation_samples: int | None = Field(None, ge=1, le=MAX_SAMPLES)
     clients: int = Field(5, ge=1, le=MAX_MEMBERS)
     partition: Partition = "sdss"
     #: Dirichlet's concentration, the own-class part of ddss, and the relative sizes of sdds.
     alpha: float = Field(0.5, gt=0, le=1e6)
     skew: float = Field(0.8, gt=0, le=1)
     sizes: tuple[Annotated[float, Field(gt=0, le=1e12)], ...] | None = None
-    model: str = "mlp"
+    model: str | None = None
+    weights: Path | None = None
+    freeze: Names = ()
     seed: int = Field(0, ge=0, lt=2**63)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     misbehave: dict[str, Misbehaviour] = Field(default_factory=dict)
@@ -62,11 +69,24 @@ def read_toml(path: Path) -> dict[str, Any]:
         keys = tomllib.loads(read_small(path), parse_float=Decimal)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
-    keys = {key.replace("-", "_"): value for key, value in keys.items()}
-    for key in ("data_dir", "model"):
-        if isinstance(value := keys.get(key), str) and (key == "data_dir" or ":" in value):
-            keys[key] = str(path.parent / Path(value).expanduser())
-    return keys
+    plain = {key.replace("-", "_"): value for key, value in keys.items()}
+    if len(plain) < len(keys):
+        raise InputError(f"{path} has one key twice, with - and with _")
+    return rooted(plain, path.parent)
+
+
+def rooted(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The same keys, with each path taken from this folder."""
+
+    def place(value: Any) -> Any:
+        return str(folder / Path(value).expanduser()) if isinstance(value, str | Path) else value
+
+    paths = {key: place(keys[key]) for key in ("data_dir", "validation", "weights") if key in keys}
+    if ":" in str(keys.get("model")):
+        paths["model"] = place(keys["model"])
+    if isinstance(keys.get("client"), Mapping):
+        paths["client"] = {name: place(path) for name, path in keys["client"].items()}
+    return dict(keys) | paths
 
 
 def make_config(keys: Mapping[str, Any]) -> Config:
@@ -102,7 +122,18 @@ def make_config(keys: Mapping[str, Any]) -> Config:
         raise InputError(re.sub(r"^rules(\.training\.|\.payout\.|\.|: )", "", explain(error))) from error
     if config.sizes and (config.partition != "sdds" or len(config.sizes) != config.clients):
         raise InputError("sizes needs the partition sdds and one number for each client")
+    _check_the_data(config)
     return config
+
+
+def _check_the_data(config: Config) -> None:
+    """A key that would have no effect is a mistake."""
+    if bool(config.client) != bool(config.validation):
+        raise InputError("own data needs both --client NAME=PATH, for each client, and --validation PATH")
+    for key in _BUILT_IN_DATA if config.client else Reading.model_fields:
+        if key in config.model_fields_set:
+            use = "a built-in dataset, and not with" if config.client else "own data; give"
+            raise InputError(f"{key} goes with {use} --client and --validation")
 
 
 def _money(budget: object, currency: str) -> dict[str, Any]:

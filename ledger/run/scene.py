@@ -11,18 +11,21 @@ from contrib.evaluator.evaluator import Evaluator
 from contrib.pots import Pots, assign_pots
 from contrib.valuation import Valuer
 from fl_core.admission import find_defect
+from fl_core.devices import repeatable
 from fl_core.errors import InputError
-from fl_core.exact import Ints
-from fl_core.models import ModelFile, build_model
+from fl_core.freezing import pin
+from fl_core.models import Hollow, ModelFile, make_module, try_model
 from fl_core.modules import layout_of
+from fl_core.preprocessing import DataSpec
 from fl_core.samples import Samples
-from fl_core.tasks import Classification, Task
-from ledger.chain.blocks import Genesis, TaskSpec
+from fl_core.tasks import Task, task_of
+from fl_core.weights import Weights
+from ledger.chain.blocks import ModelSpec
 from ledger.chain.errors import Invalid, Unproven
 from ledger.chain.rules import Rules
 from ledger.chain.state import Chain
 from ledger.run.opening import read_model
-from ledger.sources.source import Source, read_blobs
+from ledger.sources.source import BlobRef, Source, read_blob, read_blobs
 
 
 @dataclass(frozen=True)
@@ -41,54 +44,67 @@ class Scene:
             raise Invalid("initial-weights", f"the initial weights would be rejected as an update: {defect}")
         try:
             validation = Samples.decode(blobs[spec.digest], spec.samples, spec.shape)
-            check_samples(validation, task)
+            validation.check(genesis.task)
         except ValueError as error:
             raise Invalid("validation", f"the validation set is unusable: {error}") from error
-        groups = task.groups(validation.y)
-        if genesis.task.pots != pots_of(groups, task, genesis.rules):
+        if genesis.task.pots != pots_of(genesis.task, validation, genesis.rules):
             raise Invalid("pots", "the classes' pots are not those that the validation set gives")
-        module = _module(genesis, model_file)
+        module = restore(genesis.model, genesis.task, model_file, read_frozen(source, genesis.model))
+        try:
+            try_model(module, genesis.task, validation)
+        except InputError as error:
+            raise Invalid("model", str(error)) from error
+        groups = task.groups(validation.y)
         valuer = Valuer(
             genesis.rules.scoring, Pots(np.array(genesis.task.pots)[groups]), genesis.rules.rounds
         )
         return cls(module, task, valuer, Evaluator(module, task, validation, device))
 
 
-def task_of(spec: TaskSpec) -> Task:
-    return Classification(len(spec.classes))
-
-
-def pots_of(groups: Ints, task: Task, rules: Rules) -> tuple[int, ...]:
+def pots_of(spec: DataSpec, validation: Samples, rules: Rules) -> tuple[int, ...]:
     """The papers' game has a single pot."""
-    return tuple(assign_pots(groups, task.outputs)) if rules.scoring.game == "loss" else (0,) * task.outputs
+    groups, count = task_of(spec).groups(validation.y), len(spec.classes)
+    return tuple(assign_pots(groups, count)) if rules.scoring.game == "loss" else (0,) * count
 
 
-def check_samples(samples: Samples, task: Task) -> None:
-    if not np.isfinite(samples.x).all() or samples.y.min() < 0 or samples.y.max() >= task.outputs:
-        raise ValueError(f"its inputs must be finite and its labels from 0 to {task.outputs - 1}")
+def read_frozen(source: Source, model: ModelSpec) -> Weights | None:
+    if model.frozen is None:
+        return None
+    layout = model.frozen.layout
+    data = read_blob(source, BlobRef(model.frozen.digest, "the frozen tensors", layout.file_size))
+    if defect := find_defect(data, layout):
+        raise Invalid("initial-weights", f"the frozen tensors would be rejected as an update: {defect}")
+    return Weights(layout, data)
 
 
-def _module(genesis: Genesis, file: ModelFile | None) -> nn.Module:
-    spec = genesis.model
-    if spec.code is not None:
-        if file is None or (file.digest, file.factory) != (spec.code, spec.name):
-            raise Unproven(
-                "model-file",
-                f"this ledger's model needs --model FILE.py:{spec.name}, "
-                f"where FILE.py has SHA-256 {spec.code.hex()}",
-            )
-        module = file.build()
-        _check_tensors(genesis, module)
-        return module
-    arguments = spec.name, genesis.validation.shape, len(genesis.task.classes)
-    try:
-        with torch.device("meta"):  # takes no memory, whatever size a ledger claims
-            _check_tensors(genesis, build_model(*arguments))
-    except (InputError, ValueError):
-        _check_tensors(genesis, nn.Identity())
-    return build_model(*arguments)
+def restore(model: ModelSpec, data: DataSpec, file: ModelFile | None, frozen: Weights | None) -> nn.Module:
+    """The module that a record describes, with its frozen tensors in place. The rest are yet to be loaded.
+
+    A record is not trusted: no code runs but the caller's `file`, and nothing is allocated for a model whose
+    tensors are not the listed ones.
+    """
+    if model.code is None:
+        file = None
+        try:
+            with Hollow():
+                _check_tensors(model, make_module(model.name, data))
+        except InputError as error:
+            raise Invalid("model", str(error)) from error
+    elif file is None or (file.digest, file.factory) != (model.code, model.name):
+        raise Unproven(
+            "model-file",
+            f"this ledger's model needs --model FILE.py:{model.name}, "
+            f"where FILE.py has SHA-256 {model.code.hex()}",
+        )
+    with repeatable(0, torch.device("cpu")):
+        module = make_module(file or model.name, data)
+    _check_tensors(model, module)
+    if frozen:
+        pin(module, frozen)
+    return module.requires_grad_()
 
 
-def _check_tensors(genesis: Genesis, module: nn.Module) -> None:
-    if layout_of(module).tensors != genesis.model.tensors:
-        raise Invalid("model", f"the tensors in genesis are not those of the model {genesis.model.name}")
+def _check_tensors(model: ModelSpec, module: nn.Module) -> None:
+    own, frozen = layout_of(module).tensors, set(model.frozen.tensors if model.frozen else ())
+    if not frozen <= set(own) or tuple(spec for spec in own if spec not in frozen) != model.tensors:
+        raise Invalid("model", f"the tensors in genesis are not those of the model {model.name}")

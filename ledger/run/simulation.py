@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from fl_core.datasets import load_dataset
 from fl_core.devices import choose_device, repeatable
 from fl_core.errors import InputError
+from fl_core.freezing import freeze, load_starting_weights, read_weights
 from fl_core.misbehaviour import Turn, tamper
-from fl_core.models import ModelFile, build_model
+from fl_core.models import TEXT_MODELS, ModelFile, make_module, usual_model
 from fl_core.training import Trainer
 from ledger.chain import statements
 from ledger.chain.blocks import Change, Round
@@ -23,8 +23,8 @@ from ledger.chain.state import Chain
 from ledger.home import Home
 from ledger.run import coordinator as coordinators
 from ledger.run.charter import Charter
-from ledger.run.clients import derive, make_clients
-from ledger.run.config import SETTINGS, make_config
+from ledger.run.clients import derive, load_holdings, make_clients
+from ledger.run.config import SETTINGS, make_config, rooted
 from ledger.run.coordinator import Coordinator, Invitation, Settings
 from ledger.run.journal import Journal
 from ledger.run.member import Submission
@@ -32,9 +32,15 @@ from ledger.run.writer import already_there, has_begun
 from ledger.sources.locate import open_source
 from ledger.sources.source import walk
 
+_DIGESTS = "data digests"
+#: Plain SGD barely moves a recurrent network at the rate that suits the other models.
+_TEXT_LEARNING_RATE = "0.5"
+
 
 class Watcher:
     """Told how a run is going. This one ignores it."""
+
+    def prepared(self, simulation: "Simulation") -> None: ...
 
     def begun(self, chain: Chain, device: str) -> None: ...
 
@@ -60,6 +66,7 @@ def train(
         raise InputError(f"{folder} holds no block to resume from; give the run's options again to start it")
     simulation = Simulation(_first_keys(folder, keys, home) if begun else keys, home)
     with simulation.resume(folder) if begun else simulation.start(folder) as coordinator:
+        watcher.prepared(simulation)
         watcher.begun(coordinator.chain, simulation.device.type)
         while not coordinator.chain.sealed:
             simulation.enrol(coordinator)
@@ -74,36 +81,40 @@ class Simulation:
     def __init__(self, keys: Mapping[str, Any], home: Home) -> None:
         config = self.config = make_config(keys)
         self.device = choose_device(config.device)
-        self._file = ModelFile.read(config.model) if ":" in config.model else None
-        self._memo = json.dumps(dict(keys) | self._paths(), default=str)
+        self._file = ModelFile.read(config.model) if config.model and ":" in config.model else None
+        self._keys = rooted(keys, Path.cwd())  # so that the run can be resumed from another folder
         self._settings = Settings(home, config.device, lambda number: derive(config.seed, f"secret {number}"))
-        dataset = load_dataset(
-            config.dataset,
-            config.data_dir,
-            seed=config.seed,
-            train=config.train_samples,
-            validation=config.validation_samples,
-        )
-        clients = make_clients(config, dataset)
+        holdings = load_holdings(config)
+        clients, spec, rules = make_clients(config, holdings), holdings.spec, config.rules
+        model = self._file or (config.model or (usual_model(spec) if config.client else "mlp")).lower()
+        if model in TEXT_MODELS and "learning_rate" not in keys:
+            rules = make_config({**keys, "learning_rate": _TEXT_LEARNING_RATE}).rules
         with repeatable(config.seed, torch.device("cpu")):
-            shape, classes = dataset.validation.x.shape[1:], len(dataset.classes)
-            module = self._file.build() if self._file else build_model(config.model.lower(), shape, classes)
+            module = make_module(model, spec)
+        #: The tensors that the starting weights did not give.
+        self.fresh: list[str] = []
+        if config.weights:
+            self.fresh = load_starting_weights(module, read_weights(config.weights), str(config.weights))
+        freeze(module, config.freeze)
         founders = [client.member for client in clients if client.first_round == 1]
-        model = self._file or config.model.lower()
-        self.charter = Charter(
-            founders, model, module, dataset.classes, dataset.validation, config.rules, True
-        )
+        self.charter = Charter(founders, model, module, spec, holdings.validation, rules, True)
         self.clients = {client.identity.name: client for client in clients}
         self._trainer: Trainer | None = None
 
     def start(self, folder: Path) -> AbstractContextManager[Coordinator]:
-        return coordinators.start(folder, self.charter, self._settings, memo=self._memo)
+        memo = json.dumps(self._keys | {_DIGESTS: self._digests()}, default=str)
+        return coordinators.start(folder, self.charter, self._settings, memo=memo)
 
     def resume(self, folder: Path) -> AbstractContextManager[Coordinator]:
         with open_source(folder) as source:
-            genesis = next(walk(source))[0].genesis
-        ours = sha256(self.charter.validation.encode()), tuple(self.charter.members), self.charter.rules
-        if ours != (genesis.validation.digest, genesis.members, genesis.rules):
+            chain = next(walk(source))[0]
+        genesis, charter = chain.genesis, self.charter
+        began = json.loads(Journal(self._settings.home, chain.id).memo() or "{}").get(_DIGESTS, {})
+        for name, digest in self._digests().items():
+            if began.get(name, digest) != digest:
+                raise InputError(f"the data of {name} is not that with which this run began")
+        ours = sha256(charter.validation.encode()), charter.task, tuple(charter.members), charter.rules
+        if ours != (genesis.validation.digest, genesis.task, genesis.members, genesis.rules):
             raise InputError("the data, the clients or the rules are not those with which this run began")
         return coordinators.resume(folder, self._settings, self._file)
 
@@ -127,7 +138,7 @@ class Simulation:
         chain, base = coordinator.chain, invitation.base
         if self._trainer is None:
             scene = coordinator.scene
-            self._trainer = Trainer(scene.module, scene.task, self.config.rules.training, self.device)
+            self._trainer = Trainer(scene.module, scene.task, self.charter.rules.training, self.device)
             self._placed = {name: self._trainer.place(client.data) for name, client in self.clients.items()}
         for done, name in enumerate(invitation.invited, 1):
             client = self.clients[name]
@@ -142,10 +153,10 @@ class Simulation:
                 yield client.identity.submit(invitation.call, data)
             watcher.trained(done, len(invitation.invited))
 
-    def _paths(self) -> dict[str, str]:
-        """Absolute, so that the run can be resumed from another folder."""
-        paths = {"data_dir": str(self.config.data_dir.resolve())} if self.config.data_dir else {}
-        return paths | ({"model": f"{self._file.path.resolve()}:{self._file.factory}"} if self._file else {})
+    def _digests(self) -> dict[str, str]:
+        """Of own data, which may be edited before the run is resumed. They stay in `LEDGER_HOME`."""
+        own = self.clients if self.config.client else {}
+        return {name: client.data.digest().hex() for name, client in own.items()}
 
 
 def _first_keys(folder: Path, keys: Mapping[str, Any], home: Home) -> dict[str, Any]:
@@ -157,8 +168,9 @@ def _first_keys(folder: Path, keys: Mapping[str, Any], home: Home) -> dict[str, 
             raise InputError(f"{home.path} has no record of this run's options; give them again to resume it")
         return dict(keys)
     first: dict[str, Any] = json.loads(memo)
+    first.pop(_DIGESTS, None)
     before, now = make_config(first), make_config(first | dict(keys))
-    movable = (*SETTINGS, "model") if ":" in before.model and ":" in now.model else SETTINGS
+    movable = (*SETTINGS, "model") if ":" in str(before.model) and ":" in str(now.model) else SETTINGS
     for key, value in keys.items():
         if key not in movable and make_config(first | {key: value}) != before:
             raise InputError(f"{key} cannot change when a run is resumed")

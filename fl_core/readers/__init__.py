@@ -1,0 +1,1 @@
+"""Users' own data. The ways in are `files.describe` and `files.read_samples`."""

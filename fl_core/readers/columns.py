@@ -1,0 +1,112 @@
+"""A column of cells as people write them, read as names or as numbers."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_core.errors import InputError
+from fl_core.exact import Bools, Floats
+from fl_core.preprocessing import MAX_NUMBER
+
+MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", "-", "–", "—", ".")
+
+
+def _number(point: str, group: str) -> str:
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+"
+    return rf"[+-]?(?:(?:{whole})(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][+-]?[0-9]+)?(?: ?%)?"
+
+
+#: How a number is written with each decimal mark.
+_NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
+
+
+def key(text: str) -> str:
+    """What is left of a name without its case and spacing. 1 and 1.0 are one name."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", plain)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    #: Text without space at either end. The index says where each cell is.
+    cells: pd.Series
+    #: From that index to words for a message.
+    place: Callable[[Any], str]
+    #: The decimal mark that the rest of the file shows, if it shows one.
+    file_mark: Callable[[], str | None] = lambda: "."
+
+    def refuse(self, wrong: Bools, reason: str) -> None:
+        if wrong.any():
+            first, others = int(wrong.argmax()), int(wrong.sum()) - 1
+            cell = self.cells.iloc[first][:80]
+            more = f" ({others} more like it)" if others else ""
+            raise InputError(f"{self.place(self.cells.index[first])}: {cell!r} {reason}{more}")
+
+    @cached_property
+    def keys(self) -> pd.Series:
+        return self.cells.map({cell: key(cell) for cell in self.cells.unique()})
+
+    @cached_property
+    def missing(self) -> Bools:
+        return np.asarray(self.cells.str.lower().isin(MISSING), bool)
+
+    def matching(self, pattern: str) -> Bools:
+        return np.asarray(self.cells.str.fullmatch(pattern), bool)
+
+    @property
+    def numeric(self) -> Bools:
+        return self._fits["."] | self._fits[","]
+
+    @cached_property
+    def mark(self) -> str | None:
+        """The decimal mark that more cells need, if either is needed."""
+        point, comma = (int(self._fits[mark].sum()) for mark in ".,")
+        return None if point == comma else "." if point > comma else ","
+
+    def numbers(self) -> Floats:
+        """NaN where a cell is missing."""
+        present = ~self.missing & ~self.matching("[Nn]one|NONE")
+        self.refuse(present & ~self.numeric, "is not a number")
+        mark = self.mark
+        if mark is None and (marked := present & self.matching(".*[.,].*")).any():
+            mark = self.file_mark()
+            if mark is None:
+                self.refuse(
+                    marked,
+                    "may have a decimal mark or a thousands separator; save the file with commas between "
+                    "the cells, decimal points, and no thousands separators",
+                )
+        mark = mark or "."
+        self.refuse(
+            present & ~self._fits[mark], f"does not have the decimal mark {mark!r} of the other cells"
+        )
+        digits = self._bare[present].str.replace(f"[^0-9eE{mark}+-]", "", regex=True).str.replace(",", ".")
+        values = np.full(len(present), np.nan)
+        values[present] = digits.to_numpy(object).astype(np.float64)
+        values[self.matching(".*%")] /= 100
+        self.refuse(np.abs(values) > MAX_NUMBER, f"is beyond the limit of {MAX_NUMBER:g}")
+        return values
+
+    @cached_property
+    def _bare(self) -> pd.Series:
+        """Without currency signs, and with a spreadsheet's spaces and minus signs made plain."""
+        cells = self.cells
+        for pattern, plain in (
+            ("[\u00a0\u202f\u2009’]", " "),
+            ("^'| ?[$€£¥] ?", ""),
+            ("−", "-"),
+            (r"^\((.*)\)$", r"-\1"),
+        ):
+            cells = cells.str.replace(pattern, plain, regex=True)
+        return cells
+
+    @cached_property
+    def _fits(self) -> dict[str, Bools]:
+        return {mark: np.asarray(self._bare.str.fullmatch(form), bool) for mark, form in _NUMBER.items()}

@@ -1,0 +1,36 @@
+"""What a coordinator may say about its data. Whatever is not said follows from the validation file."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from fl_core.preprocessing import MAX_NAMES, MAX_SIDE, MAX_WORDS_IN_SAMPLE, TaskKind
+from fl_core.schema import Record
+
+
+def _as_names(value: object) -> object:
+    """A lone name stands for a list of one, and a class may be written as a number."""
+    names = [value] if isinstance(value, str) else value
+    return tuple(map(str, names)) if isinstance(names, list | tuple) else names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+
+
+class Reading(Record):
+    task: TaskKind | None = None
+    label: str | None = None
+    classes: Names = ()
+    #: Columns: one of free text, those to leave out, and those whose numbers are codes.
+    text: str | None = None
+    ignore: Names = ()
+    categorical: Names = ()
+    #: A category or a word is named in genesis only if the validation file has it this often.
+    min_count: int = Field(3, ge=1)
+    vocabulary_size: int = Field(5000, ge=1, le=MAX_NAMES)
+    #: Words in a sample.
+    length: int | None = Field(None, ge=1, le=MAX_WORDS_IN_SAMPLE)
+    image_size: int | None = Field(None, ge=4, le=MAX_SIDE)
+    #: Whether arrays are standardised, or given to the model as they are.
+    standardise: bool = True
+    within: float = Field(0.5, ge=0.001, le=100)

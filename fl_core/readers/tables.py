@@ -1,0 +1,112 @@
+"""A table's columns as features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fl_core.errors import InputError
+from fl_core.preprocessing import MAX_NAME_LENGTH, Categories, Numbers, Scale, Table, Words
+from fl_core.readers.columns import Column
+from fl_core.readers.options import Reading
+from fl_core.readers.sheets import Sheet
+from fl_core.readers.text import describe_texts
+
+_MOST_CATEGORIES = 1000
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    rf"(?:[0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,4}}|[0-9]{{1,2}}[- ]{_MONTH}[- ][0-9]{{2,4}}"
+    rf"|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}})(?:[T ].*)?"
+)
+_PROSE = r"(?s)\S+(?:\s+\S+){3}.*"
+
+
+def describe_table(sheet: Sheet, label: Column, reading: Reading) -> Table | Words:
+    """Dates, and names that do not recur, are left out. If only one of prose remains, it is the input."""
+    if reading.text:
+        if sheet[reading.text] is label:
+            raise InputError(f"the column {label.name!r} cannot be both the text and the label")
+        return describe_texts(sheet[reading.text], reading)
+    unwanted = {label.name, *(sheet[name].name for name in reading.ignore)}
+    codes = {sheet[name].name for name in reading.categorical}
+    offered = [sheet[column.name] for column in sheet.columns if column.name not in unwanted]
+    prose = [column for column in offered if column.name not in codes and _is_prose(column)]
+    skipped = {column.name for column in prose}
+    described = (
+        _describe(column, column.name in codes, reading) for column in offered if column.name not in skipped
+    )
+    if columns := tuple(filter(None, described)):
+        return Table(columns=columns)
+    if len(prose) == 1:
+        return describe_texts(prose[0], reading)
+    raise InputError(
+        f"{sheet.path} has no column of numbers, or of categories that occur {reading.min_count} times, "
+        "beside the label; for free text, name the column with --text"
+    )
+
+
+def encode_table(table: Table, sheet: Sheet) -> NDArray[np.float32]:
+    x, at = np.zeros((len(sheet.rows), *table.shape), np.float32), 0
+    for spec in table.columns:
+        column = sheet[spec.name]
+        if isinstance(spec, Numbers):
+            values = spec.scale.apply(column.numbers())
+            column.refuse(np.abs(values) > 2**100, "is out of all proportion to the validation file's values")
+            x[:, at] = np.nan_to_num(values)
+            if spec.gaps:
+                x[:, at + 1] = np.isnan(values)
+        else:
+            rows = np.flatnonzero(~column.missing)
+            x[rows, at + _category_numbers(spec, column)[rows]] = 1
+        at += spec.width
+    return x
+
+
+def _category_numbers(spec: Categories, column: Column) -> NDArray[np.intp]:
+    found: NDArray[np.intp] = pd.Index(spec.categories).get_indexer(column.keys)
+    return np.where(found < 0, len(spec.categories), found)
+
+
+def check_categories(table: Table, sheet: Sheet) -> None:
+    """A training file that shares no category with a column's list has spelt them in another way."""
+    for spec in table.columns:
+        if isinstance(spec, Categories):
+            column = sheet[spec.name]
+            if not column.keys.isin(spec.categories).any():
+                column.refuse(
+                    ~column.missing,
+                    f"is not one of the categories ({listing(spec.categories)}), nor is any other cell; "
+                    "spell them alike, or leave the column out with --ignore",
+                )
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+
+
+def _is_prose(column: Column) -> bool:
+    texts = column.cells[column.matching(_PROSE)]
+    return bool(2 * texts.nunique() > np.count_nonzero(~column.missing))
+
+
+def _describe(column: Column, coded: bool, reading: Reading) -> Numbers | Categories | None:
+    present = ~column.missing
+    if not coded:
+        if 2 * np.count_nonzero(column.matching(_DATE) & ~column.numeric) >= present.sum():
+            return None
+        if 2 * np.count_nonzero(column.numeric) > present.sum():
+            try:
+                values = column.numbers()
+            except InputError as error:
+                raise InputError(f"{error}; if the column holds codes, name it with --categorical") from error
+            gaps = np.isnan(values)
+            return Numbers(name=column.name, scale=Scale.of(values[~gaps]), gaps=bool(gaps.any()))
+    counts = column.keys[present].value_counts().items()
+    common = sorted(
+        (-count, name)
+        for name, count in counts
+        if count >= reading.min_count and len(name) <= MAX_NAME_LENGTH
+    )
+    names = tuple(sorted(name for _, name in common[:_MOST_CATEGORIES]))
+    return Categories(name=column.name, categories=names) if names else None

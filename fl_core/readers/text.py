@@ -1,0 +1,101 @@
+"""Text as tokens: a table's column of texts, or running text as contexts and their next words."""
+
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_core.errors import InputError
+from fl_core.preprocessing import MAX_NAME_LENGTH, Words
+from fl_core.readers.columns import Column
+from fl_core.readers.options import Reading
+from fl_core.samples import Samples
+
+#: A marker such as <unk>, one Chinese or Japanese character, a word, or one other sign.
+_TOKEN = re.compile(r"<\w+>|[\u3040-\u9fff]|\w+(?:'\w+)*|\S")
+_CONTEXT, _LONGEST_TEXT, _SPARE = 8, 200, 1024
+
+
+def split(text: str) -> list[str]:
+    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
+
+
+def describe_texts(column: Column, reading: Reading) -> Words:
+    """A word counts once for each text, so that one person's name does not become public by repetition."""
+    texts = [split(cell) for cell in column.cells]
+    usual = int(np.percentile([len(text) for text in texts], 95))
+    return Words(
+        column=column.name,
+        vocabulary=_vocabulary((word for text in texts for word in set(text)), reading),
+        spare=_SPARE,
+        length=reading.length or min(max(usual, 1), _LONGEST_TEXT),
+    )
+
+
+def describe_running_text(path: Path, reading: Reading) -> Words:
+    if not (vocabulary := _vocabulary(_words_in(path), reading)):
+        raise InputError(f"{path} is too short: no word in it occurs {reading.min_count} times")
+    return Words(column=None, vocabulary=vocabulary, spare=1, length=reading.length or _CONTEXT)
+
+
+def encode_texts(spec: Words, texts: Iterable[str]) -> NDArray[np.float32]:
+    """A text keeps its first words, and is padded behind. A context keeps its last, padded in front."""
+    token, rows = _Tokens(spec), []
+    for text in texts:
+        words = split(text)
+        words = words[: spec.length] if spec.column else words[-spec.length :]
+        ids, padding = [token[word] for word in words], [0] * (spec.length - len(words))
+        rows.append(np.array(ids + padding if spec.column else padding + ids, np.float32))
+    return np.stack(rows)
+
+
+def read_running_text(spec: Words, path: Path) -> Samples:
+    """Each word but the first is a sample. The contexts are windows on one array, and take no memory."""
+    ids = np.fromiter(map(_Tokens(spec).__getitem__, _words_in(path)), np.int64)
+    if len(ids) < 2:
+        raise InputError(f"{path} has fewer than two words")
+    padded = np.pad(ids[:-1].astype(np.float32), (spec.length - 1, 0))
+    return Samples(np.lib.stride_tricks.sliding_window_view(padded, spec.length), ids[1:])
+
+
+def token_names(spec: Words) -> list[str]:
+    return ["<pad>", *["<unk>"] * spec.spare, *spec.vocabulary]
+
+
+def lines_in(path: Path) -> Iterator[str]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for line in file:
+                if "\0" in line:
+                    raise UnicodeError
+                yield line
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def _words_in(path: Path) -> Iterator[str]:
+    return (word for line in lines_in(path) for word in split(line))
+
+
+def _vocabulary(words: Iterable[str], reading: Reading) -> tuple[str, ...]:
+    """In alphabetical order, which does not give away how common each word is."""
+    common = sorted(
+        (-count, word)
+        for word, count in Counter(words).items()
+        if count >= reading.min_count and len(word) <= MAX_NAME_LENGTH and word != "<unk>"
+    )
+    return tuple(sorted(word for _, word in common[: reading.vocabulary_size]))
+
+
+class _Tokens(dict[str, int]):
+    def __init__(self, spec: Words) -> None:
+        super().__init__((word, token) for token, word in enumerate(spec.vocabulary, 1 + spec.spare))
+        self._spare = spec.spare
+
+    def __missing__(self, word: str) -> int:
+        return 1 + zlib.crc32(word.encode()) % self._spare
