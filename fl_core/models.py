@@ -64,7 +64,9 @@ def _torchvision(name: str, shape: tuple[int, ...], outputs: int) -> nn.Module:
     if channels != 3:
         place, first = next((at, part) for at, part in model.named_modules() if isinstance(part, nn.Conv2d))
         geometry: Any = {name: getattr(first, name) for name in ("kernel_size", "stride", "padding")}
-        model.set_submodule(place, nn.Conv2d(channels, first.out_channels, bias=first.bias is not None, **geometry))
+        model.set_submodule(
+            place, nn.Conv2d(channels, first.out_channels, bias=first.bias is not None, **geometry)
+        )
     return model
 
 
