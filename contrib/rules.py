@@ -44,6 +44,11 @@ class ScoringRules(Record):
     pruning: PruningRules = PruningRules()
     #: FedCM's γ.
     forgetting: Proportion = Decimal("0.7")
+    #: Only rounds whose number is a multiple of this are scored. The others add no value and no impact.
+    every: int = Field(1, ge=1, le=10**6)
+
+    def scores(self, round_number: int) -> bool:
+        return round_number % self.every == 0
 
     @model_validator(mode="after")
     def _pruning_suits_the_game(self) -> Self:

@@ -110,14 +110,15 @@ class Valuer:
             game = LossGame(new_parts(aggregate, history.earlier, self.pots.anchors), arena, meter)
         else:
             game = AccuracyGame(aggregate, arena, meter)
-        if isinstance(game, AccuracyGame) and game.players and pruning.mode in ("ee", "et"):
+        scored = game.players and self.rules.scores(number)
+        if isinstance(game, AccuracyGame) and scored and pruning.mode in ("ee", "et"):
             game = PrunedAccuracyGame(game, matrices, pruning.mode == "ee", number, seed)
             draws = game.draws
         else:
             matrices.add_row(everything, judge, confidence)
 
         brief = Brief(self.rules, seed, history.earned / SCORE_UNIT, self.planned_rounds)
-        estimate = ESTIMATORS[self.rules.estimator if game.players else "none"](game, brief)
+        estimate = ESTIMATORS[self.rules.estimator if scored else "none"](game, brief)
         return Valuation(
             *_scores(game, estimate, aggregate.portions),
             int(loss.sum()),

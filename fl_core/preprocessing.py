@@ -175,7 +175,7 @@ class DataSpec(Record):
     #: The column that holds a table's labels.
     label: Heading | None = None
     target: Target | None = None
-    inputs: Inputs
+    inputs: Inputs = Arrays(shape=(1,))
 
     @model_validator(mode="after")
     def _the_parts_agree(self) -> Self:

@@ -43,6 +43,10 @@ class Rules(Record):
     def _the_basis_is_recorded(self) -> Self:
         if self.payout.basis == "shapley" and self.scoring.estimator == "none":
             raise ValueError("payouts cannot follow Shapley values when the estimator is none")
+        if self.scoring.every > self.rounds:
+            raise ValueError(
+                f"none of {self.rounds} rounds is scored when score_every is {self.scoring.every}"
+            )
         return self
 
 

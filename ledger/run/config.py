@@ -29,6 +29,7 @@ _SHORTHANDS = {
     "epochs": ("training", "epochs"),
     "batch_size": ("training", "batch_size"),
     "learning_rate": ("training", "learning_rate"),
+    "score_every": ("scoring", "every"),
     "period": ("payout", "period"),
     "pay_by": ("payout", "basis"),
     "base_fee": ("payout", "base_fee"),

@@ -133,5 +133,7 @@ def next_impacts(
     rules: Rules, opening: Opening, names: Sequence[str], merged: Aggregate, ratios: Ints
 ) -> Ints:
     before = [opening.impacts[name] for name in names]
+    if not rules.scoring.scores(opening.call.round):
+        return np.array(before, np.int64)
     step, forgetting = float(rules.aggregation.step), float(rules.scoring.forgetting)
     return fedcm.impacts(before, merged.attention, ratios, step, forgetting)
