@@ -6,20 +6,24 @@ integers that a meter returns, so it can be replayed from a record of them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Protocol
 
+import numpy as np
+
 from fl_core.aggregation import Mixture
-from fl_core.exact import Floats, Ints
+from fl_core.exact import Bools, Floats, Ints
 from fl_core.weights import Weights
 
 #: Measurements are whole multiples of 1/UNIT. A judge bit is 0 or UNIT.
 UNIT = 2**20
 MAX_RATIO = 1024
+MAX_MARGIN = 16
 
-Quantity = Literal["loss", "judge", "confidence"]
+Quantity = Literal["loss", "judge", "confidence", "margin"]
 
 #: How far a recorded value may lie from the true one, in units. The format fixes these.
-TOLERANCE: dict[Quantity, int] = {"loss": 512, "judge": 0, "confidence": 256}
+TOLERANCE: dict[Quantity, int] = {"loss": 512, "judge": 0, "confidence": 256, "margin": 512}
 RATIO_TOLERANCE = 2
 
 
@@ -32,10 +36,33 @@ class Grid:
     mix: Floats
     samples: Ints
     quantities: tuple[Quantity, ...]
+    #: [coalition, sample]: if given, only these cells are measured, and the others read zero.
+    wanted: Bools | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return len(self.quantities), len(self.mix), len(self.samples)
+
+    @cached_property
+    def places(self) -> Ints | slice:
+        """Where the measured cells lie, counting along each coalition's samples in turn."""
+        return slice(None) if self.wanted is None else np.flatnonzero(self.wanted)
+
+    @property
+    def size(self) -> int:
+        return len(self.mix) * len(self.samples) if isinstance(self.places, slice) else len(self.places)
+
+    def measured(self, cells: Ints) -> Ints:
+        """From an array of the grid's shape to [quantity, measured cell]."""
+        return cells.reshape(len(cells), -1)[:, self.places]
+
+    def laid_out(self, measured: Ints) -> Ints:
+        """The reverse of `measured`."""
+        if self.wanted is None:
+            return measured.reshape(len(measured), *self.shape[1:])
+        cells = np.zeros((len(measured), self.wanted.size), measured.dtype)
+        cells[:, self.places] = measured
+        return cells.reshape(len(measured), *self.shape[1:])
 
 
 class Meter(Protocol):

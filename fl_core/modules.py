@@ -54,3 +54,8 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """A tensor that the caller only reads: on the CPU it shares the array's memory."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch has no read-only tensors
         return torch.from_numpy(array).to(device)
+
+
+def send(array: NDArray[Any], device: torch.device) -> Tensor:
+    """A copy of a small array, made without waiting for the device."""
+    return torch.tensor(array).to(device, non_blocking=True)

@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 
 from contrib.evaluator.program import Program, State
+from contrib.evaluator.sharing import SharedLayer
 from contrib.evaluator.stack import build_stack
 from fl_core.aggregation import Mixture
 from fl_core.exact import Floats, Ints
-from fl_core.modules import upload
+from fl_core.modules import send, upload
 
 #: The most values in one step's widest activation: what fits a CPU's cache, or what fills a GPU.
 _STEP = {"cpu": 2**20, "cuda": 2**28}
-#: The most values of a shared first layer's outputs that are kept.
-_SHARED = {"cpu": 2**28, "cuda": 2**30}
 _LEAST_BATCH = 128
+#: Up to this many samples, one convolutional model alone would leave a GPU waiting for launches.
+_FEW = 512
 
 
 class Coalitions:
@@ -32,52 +33,53 @@ class Coalitions:
             for spec in layout.tensors
             if spec.kind == "integer"
         }
-        units = program.sizes[program.first.bias] if program.first else 0
-        fits = len(self._stack) * len(inputs) * units <= _SHARED[self._device.type]
-        #: Whether many coalitions can be run in one call.
-        self._batched = program.vectorisable and fits and self._stack.device == self._device
-        self._first_known = np.zeros(len(inputs), bool)
+        self._mixable = program.vectorisable and bool(mixture.updates) and self._stack.device == self._device
+        self._shared = SharedLayer.of(program, self._stack, inputs) if self._mixable else None
+        self._step = _STEP[self._device.type]
+        self._batch = max(self._step // program.width, _LEAST_BATCH)
         #: Kept here for the evaluator, which works them out once for each mixture.
         self.shifts: Tensor | None = None
 
+    def expect(self, samples: Ints) -> None:
+        """Say which samples are about to be asked for, so that shared work is done in one go."""
+        if self._shared:
+            self._shared.prepare(samples)
+
     def outputs(self, mix: Floats, samples: Ints) -> Tensor:
         """[coalition, sample, output]."""
-        program, chosen = self._program, self._send(samples)
-        together = self._batched and (not program.kernels or self._few(len(samples)))
-        if together and len(mix) + len(self.mixture.updates) > 1:
-            return self._together(mix, samples, chosen)
-        batches = self._inputs[chosen].tensor_split(-(-len(samples) // self._batch_size))
-        return torch.stack([torch.cat([self._run(state, x) for x in batches]) for state in self._walk(mix)])
+        self.expect(samples)
+        chosen = send(samples, self._device)
+        if not self._in_one_call(len(samples)):
+            x = self._inputs[chosen]
+            return torch.stack([self._alone(state, x) for state in self._walk(mix)])
+        batches = [self._given(part) for part in chosen.split(self._batch)]
+        parts = self._weights(mix).split(self._rows_at_once(min(len(samples), self._batch)))
+        return torch.cat([self._together(part, batches) for part in parts])
 
-    def expect(self, samples: Ints) -> None:
-        """Run the first layer of the base and of each update on these samples, once for all coalitions."""
-        first, missing = self._program.first, np.unique(samples[~self._first_known[samples]])
-        if first is None or not self._batched or not len(missing) or not self.mixture.updates:
-            return
-        state, chosen = self._program.split(self._stack), self._send(missing)
-        features = first.features(self._inputs[chosen])
-        self._first_outputs[:, chosen] = torch.baddbmm(
-            state[first.bias][:, None], features.expand(len(self._stack), -1, -1), state[first.weight].mT
-        )
-        self._first_known[missing] = True
+    def scattered(self, mix: Floats, counts: Ints, samples: Ints) -> Tensor:
+        """[cell, output], where each coalition in turn takes the next `count` samples. No count is zero."""
+        self.expect(samples)
+        starts = np.cumsum(counts) - counts
+        if not self._in_one_call(int(np.median(counts))):
+            chosen = send(samples, self._device).split(counts.tolist())
+            pairs = zip(self._walk(mix), chosen, strict=True)
+            return torch.cat([self._alone(state, self._inputs[own]) for state, own in pairs])
+        # Coalitions with like counts share a call, and the shorter ones repeat their last sample.
+        order, places, results, done = np.argsort(-counts, kind="stable"), np.empty_like(counts), [], 0
+        while len(order):
+            width = int(counts[order[0]])
+            alike = min(np.count_nonzero(3 * counts[order] >= 2 * width), self._rows_at_once(width))
+            rows, order = order[:alike], order[alike:]
+            padded = samples[starts[rows, None] + np.minimum(np.arange(width), counts[rows, None] - 1)]
+            batches = [self._given(part) for part in send(padded, self._device).split(self._batch, 1)]
+            results.append(self._together(self._weights(mix[rows]), batches).flatten(0, 1))
+            places[rows], done = done + width * np.arange(alike), done + padded.size
+        cells = np.arange(len(samples)) + np.repeat(places - starts, counts)
+        return torch.cat(results).index_select(0, send(cells, self._device))
 
-    @cached_property
-    def _first_outputs(self) -> Tensor:
-        """[base or update, sample, unit]."""
-        assert self._program.first is not None
-        units = self._program.sizes[self._program.first.bias]
-        return self._inputs.new_empty(len(self.mixture.updates) + 1, len(self._inputs), units)
-
-    @property
-    def _batch_size(self) -> int:
-        return max(_STEP[self._device.type] // self._program.width, _LEAST_BATCH)
-
-    def _few(self, samples: int) -> bool:
-        """Whether one coalition alone would leave a GPU waiting for launches."""
-        return self._device.type == "cuda" and samples <= 512
-
-    def _send(self, array: Floats | Ints) -> Tensor:
-        return torch.tensor(array).to(self._device, non_blocking=True)
+    def _in_one_call(self, samples: int) -> bool:
+        gpu = self._device.type == "cuda"
+        return self._mixable and (not self._program.kernels or (gpu and samples <= _FEW))
 
     def _walk(self, mix: Floats) -> Iterator[State]:
         """Each coalition's weights in turn. Along a permutation that takes one addition a model."""
@@ -93,54 +95,48 @@ class Coalitions:
             held = row
             yield self._program.fold(state)
 
+    def _alone(self, state: State, x: Tensor) -> Tensor:
+        return torch.cat([self._run(state, batch) for batch in x.tensor_split(-(-len(x) // self._batch))])
+
     def _run(self, state: State, x: Tensor) -> Tensor:
         first = self._program.first
-        if first is None:
-            return self._program.run(state, self._fresh(x), None)
-        hidden = torch.addmm(state[first.bias], first.features(self._fresh(x)), state[first.weight].T)
-        return self._program.run(state, self._fresh(x), hidden)
+        x = x.clone()  # a model may write to its input
+        if first:
+            x = torch.addmm(state[first.bias], first.features(x), state[first.weight].T)
+        return self._program.run(state, x)
 
-    def _fresh(self, x: Tensor) -> Tensor:
-        """A copy, because a model may write to its input."""
-        channels_last = self._program.kernels and x.dim() == 4
-        return x.clone(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+    def _weights(self, mix: Floats) -> Tensor:
+        """What each row of the stack counts for."""
+        return send(np.insert(mix, 0, 1, axis=1), self._device).to(self._stack.dtype)
 
-    def _together(self, mix: Floats, samples: Ints, chosen: Tensor) -> Tensor:
+    def _rows_at_once(self, samples: int) -> int:
+        step, values = self._step, max(self._mixed.shape[1], 1)
+        return max(min(step // (samples * self._program.width), 4 * step // values), 1)
+
+    def _given(self, chosen: Tensor) -> tuple[Tensor, bool]:
+        """What a call needs of [sample] or [coalition, sample] indices, and which of the two they were."""
+        own = chosen.dim() == 2
+        if self._shared:
+            return chosen if own else self._shared.outputs.index_select(1, chosen), own
+        return self._inputs[chosen], own
+
+    def _together(self, weights: Tensor, batches: list[tuple[Tensor, bool]]) -> Tensor:
         """Many coalitions in each call, their weights mixed by one matrix product."""
-        program, stack = self._program, self._stack
-        weights = self._send(np.insert(mix, 0, 1, axis=1)).to(stack.dtype)
-        shared = program.first if self.mixture.updates else None
-        names, width, hidden = list(program.sizes), program.width, None
-        if shared:
-            self.expect(samples)
-            hidden = self._first_outputs.index_select(1, chosen)
-            names = [name for name in names if name not in (shared.weight, shared.bias)]
-            stack = self._later_layers
-        run = torch.vmap(self._one_of_many, (0, None, 0 if shared else None))
-        step = _STEP[self._device.type]
-        batch = min(len(samples), self._batch_size)
-        rows = max(min(step // (batch * width), 4 * step // max(stack.shape[1], 1)), 1)
-        inputs = self._inputs[chosen]
-        results = []
-        for part in weights.split(rows):
-            state = program.fold(program.split(part @ stack, names))
-            pieces = []
-            for start in range(0, len(samples), batch):
-                span = slice(start, start + batch)
-                mixed = None if hidden is None else torch.tensordot(part, hidden[:, span], 1)
-                pieces.append(run(state, self._fresh(inputs[span]), mixed))
-            results.append(torch.cat(pieces, 1))
-        return torch.cat(results)
-
-    def _one_of_many(self, state: State, x: Tensor, hidden: Tensor | None) -> Tensor:
-        state = state | self._integers
-        return self._run(state, x) if hidden is None else self._program.run(state, x, hidden)
+        program, shared, outputs = self._program, self._shared, []
+        state = program.fold(program.split(weights @ self._mixed, shared and shared.later))
+        run = program.run if shared else self._run
+        for x, own in batches:
+            if shared:
+                x = shared.mix_each(weights, x) if own else torch.tensordot(weights, x, 1)
+            many = torch.vmap(lambda one, x: run(one | self._integers, x), (0, 0 if own or shared else None))
+            outputs.append(many(state, x))
+        return torch.cat(outputs, 1)
 
     @cached_property
-    def _later_layers(self) -> Tensor:
-        """The stack without the shared first layer."""
-        assert self._program.first is not None
-        sizes, first = self._program.sizes, self._program.first
-        pieces = zip(sizes, self._stack.split(list(sizes.values()), 1), strict=True)
-        later = [piece for name, piece in pieces if name not in (first.weight, first.bias)]
-        return torch.cat([self._stack[:, :0], *later], 1)
+    def _mixed(self) -> Tensor:
+        """The columns of the stack that are mixed for each coalition: all but a shared first layer's."""
+        if not self._shared:
+            return self._stack
+        sizes = self._program.sizes
+        pieces = dict(zip(sizes, self._stack.split(list(sizes.values()), 1), strict=True))
+        return torch.cat([self._stack[:, :0], *(pieces[name] for name in self._shared.later)], 1)

@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from contrib.evaluator.coalitions import Coalitions
 from contrib.evaluator.program import Program, plain_program
 from contrib.evaluator.rewriting import rewritten_program
-from contrib.meter import MAX_RATIO, TOLERANCE, UNIT, Grid
+from contrib.meter import MAX_MARGIN, MAX_RATIO, TOLERANCE, UNIT, Grid
 from contrib.novelty import NewParts
 from fl_core import exact
 from fl_core.aggregation import Mixture
 from fl_core.devices import true_float32
-from fl_core.exact import Floats, Ints
-from fl_core.modules import capture, layout_of, upload
+from fl_core.exact import Bools, Ints
+from fl_core.modules import capture, layout_of, send, upload
 from fl_core.samples import Samples
 from fl_core.tasks import Task
 from fl_core.weights import Weights
@@ -31,7 +31,7 @@ from fl_core.weights import Weights
 _TIE, _NEAR_TIE = 2.0**-30, 2.0**-16
 #: Outputs beyond the first are measured in float64; beyond the second they count as not finite.
 _LARGE, _UNBOUNDED = 64.0, 2.0**30
-_OUTPUTS_AT_ONCE = 2**24
+_OUTPUTS_AT_ONCE = {"cpu": 2**20, "cuda": 2**26}
 _SENTINELS = 16
 
 
@@ -57,18 +57,16 @@ class Evaluator:
             if not grid.mixture.updates:
                 self._choose_precision(grid.mixture)
         for grid, readings in zip(grids, self._read(grids, self._dtype), strict=True):
-            cells, unsure = readings[:-1], readings[-1].astype(bool)
-            if self._dtype == torch.float32 and unsure.any():
-                cells[:, unsure] = self.pick(grid, unsure, precise=True)
+            cells = grid.laid_out(readings[:-1])
+            if self._dtype == torch.float32 and readings[-1].any():
+                unsure = grid.laid_out(readings[-1:].astype(bool))[0]
+                cells[:, unsure] = self.precisely(grid, unsure)
             results.append(cells)
         return results
 
-    def pick(self, grid: Grid, wanted: exact.Bools, *, precise: bool = False) -> Ints:
-        """[quantity, cell] for the cells that a [coalition, sample] mask picks, in float64 if `precise`."""
-        rows = np.flatnonzero(wanted.any(axis=1))
-        parts = [replace(grid, mix=grid.mix[[row]], samples=grid.samples[wanted[row]]) for row in rows]
-        found = [cells[:-1] for cells in self._read(parts, torch.float64)] if precise else self.cells(parts)
-        return np.concatenate([cells[:, 0] for cells in found], axis=1)
+    def precisely(self, grid: Grid, wanted: Bools) -> Ints:
+        """[quantity, cell] in float64, for the cells that a [coalition, sample] mask picks."""
+        return self._read([replace(grid, wanted=wanted)], torch.float64)[0][:-1]
 
     def ratios(self, mixture: Mixture, model: Weights) -> Ints:
         layout = model.layout
@@ -99,27 +97,40 @@ class Evaluator:
         self._dtype = torch.float64 if drift > TOLERANCE["loss"] // 16 else torch.float32
 
     def _read(self, grids: Sequence[Grid], dtype: torch.dtype) -> list[Ints]:
-        """Each grid's quantities, and after them whether float32 is unsure. The device is waited for once."""
+        """Each grid's [quantity, cell], and then whether float32 is unsure. The device is waited for once."""
         with torch.inference_mode(), true_float32():
             if grids and all(grid.mixture is grids[0].mixture for grid in grids):
-                self._load(grids[0].mixture, dtype).expect(np.concatenate([grid.samples for grid in grids]))
+                asked = [
+                    grid.samples[grid.wanted.any(axis=0)] if grid.wanted is not None else grid.samples
+                    for grid in grids
+                ]
+                self._load(grids[0].mixture, dtype).expect(np.concatenate(asked))
             queued = [self._queue(grid, dtype) for grid in grids]
             return [readings.cpu().numpy() for readings in queued]
 
     def _queue(self, grid: Grid, dtype: torch.dtype) -> Tensor:
-        if not len(grid.samples):
-            return torch.zeros(len(grid.quantities) + 1, len(grid.mix), 0, dtype=torch.int32)
-        coalitions = self._load(grid.mixture, dtype)
-        targets = self._y[torch.tensor(grid.samples).to(self._device, non_blocking=True)]
-        rows = max(_OUTPUTS_AT_ONCE // (len(grid.samples) * self._task.outputs), 1)
-        parts: list[Floats] = np.split(grid.mix, range(rows, len(grid.mix), rows))
-        readings = []
-        for mix in parts:
-            outputs = coalitions.outputs(mix, grid.samples)
+        readings = [torch.zeros(len(grid.quantities) + 1, 0, dtype=torch.int32, device=self._device)]
+        counts = np.full(len(grid.mix), len(grid.samples)) if grid.wanted is None else grid.wanted.sum(axis=1)
+        rows = np.flatnonzero(counts)
+        loads = (
+            (np.cumsum(counts[rows]) - counts[rows])
+            * self._task.outputs
+            // _OUTPUTS_AT_ONCE[self._device.type]
+        )
+        for part in np.split(rows, np.flatnonzero(np.diff(loads)) + 1) if len(rows) else ():
+            coalitions, mix, samples = self._load(grid.mixture, dtype), grid.mix[part], grid.samples
+            if grid.wanted is None:
+                outputs = coalitions.outputs(mix, samples)
+            else:
+                samples = samples[np.flatnonzero(grid.wanted[part]) % len(samples)]
+                outputs = coalitions.scattered(mix, counts[part], samples)[None]
             if isinstance(grid.mixture, NewParts):
-                weights = torch.tensor(mix).to(self._device, dtype, non_blocking=True)
-                outputs -= (weights @ self._shifts(grid.mixture, dtype))[:, None]
-            readings.append(self._assess(outputs, targets, grid))
+                shifts = send(mix, self._device).to(dtype) @ self._shifts(grid.mixture, dtype)
+                if grid.wanted is None:
+                    outputs -= shifts[:, None]
+                else:
+                    outputs -= shifts[send(np.repeat(np.arange(len(part)), counts[part]), self._device)]
+            readings.append(self._assess(outputs, self._y[send(samples, self._device)], grid).flatten(1))
         return torch.cat(readings, 1)
 
     def _shifts(self, parts: NewParts, dtype: torch.dtype) -> Tensor:
@@ -144,6 +155,10 @@ class Evaluator:
                 value = torch.where(sound, task.loss(outputs, targets), torch.inf).clamp(0, task.loss_cap)
             elif quantity == "confidence":
                 value = torch.where(sound, task.confidence(outputs, targets), 0)
+            elif quantity == "margin":
+                value = torch.where(sound, task.margin(outputs, targets), -torch.inf).clamp(
+                    -MAX_MARGIN, MAX_MARGIN
+                )
             else:
                 margin = task.margin(outputs, targets) / (1 + reach)
                 unsure |= margin.abs() < _NEAR_TIE

@@ -33,8 +33,8 @@ class FirstLayer:
 @dataclass
 class Program:
     layout: Layout
-    #: (state, inputs, the first layer's output or None) to outputs.
-    run: Callable[[State, Tensor, Tensor | None], Tensor]
+    #: From the state and the inputs, or the `first` layer's outputs if there is one, to the outputs.
+    run: Callable[[State, Tensor], Tensor]
     #: The most values that one sample takes at any step.
     width: int
     device: torch.device
@@ -85,4 +85,4 @@ class Program:
 def plain_program(module: nn.Module, layout: Layout, probe: Tensor) -> Program:
     model = copy.deepcopy(module).to(probe.device, probe.dtype).eval()
     width = 16 * probe[0].numel()  # unknown without tracing; this is a small convolutional model's
-    return Program(layout, lambda state, x, _: functional_call(model, state, (x,)), width, probe.device)
+    return Program(layout, lambda state, x: functional_call(model, state, (x,)), width, probe.device)

@@ -32,6 +32,16 @@ def _call(module: nn.Module, state: State, *args: Any, **kwargs: Any) -> Any:
     return functional_call(module, state, args, kwargs)
 
 
+def _channels_last(x: Tensor) -> Tensor:
+    """Unlike `contiguous`, this also works under `vmap`, and on images with one channel."""
+    return x.permute(0, 2, 3, 1).flatten().view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
+
+
+def _moves_whole(module: nn.Conv2d | nn.Linear, own: dict[str, str]) -> bool:
+    """Whether no part of the layer is frozen."""
+    return len(own) == (1 if module.bias is None else 2)
+
+
 class _Rewriter:
     def __init__(self, model: nn.Module, probe: Tensor) -> None:
         first_names: dict[int, str] = {}
@@ -58,10 +68,16 @@ class _Rewriter:
         width = max(width // self._batch, 1)
         with graph.inserting_before(inputs):
             self._state = graph.placeholder("state")
-        with graph.inserting_after(inputs):
-            first_output = graph.placeholder("first_output")
         if shared:
-            self._replace(first, first_output)
+            head = self._before(first)
+            self._replace(first, inputs)
+            for node in reversed(head[1:]):
+                graph.erase_node(node)
+        elif len(self._shapes[inputs]) == 4:
+            with graph.inserting_after(inputs):
+                laid_out = graph.call_function(_channels_last, (inputs,))
+            inputs.replace_all_uses_with(laid_out, lambda user: user is not laid_out)
+            self._shapes[laid_out] = self._shapes[inputs]
         for node in list(graph.nodes):
             if not node._erased:
                 with graph.inserting_before(node):
@@ -94,16 +110,20 @@ class _Rewriter:
         node.replace_all_uses_with(by)
         self._graph.erase_node(node)
 
+    def _before(self, node: fx.Node) -> list[fx.Node]:
+        nodes = [each for each in self._graph.nodes if each.op != "placeholder" or each in self._shapes]
+        return nodes[: nodes.index(node)]
+
     def _first_layer(self, node: fx.Node) -> FirstLayer | None:
         own = self._state_of(node)
         if type(self._module(node)) is not nn.Linear or "bias" not in own or len(self._shapes[node]) != 2:
             return None
-        if any(self._uses[name] > 1 for name in own.values()):
+        before = self._before(node)
+        bypassed = any(user is not node and user not in before for each in before for user in each.users)
+        if bypassed or "weight" not in own or any(self._uses[name] > 1 for name in own.values()):
             return None
         head, copies = fx.Graph(), dict[fx.Node, fx.Node]()
-        for earlier in self._graph.nodes:
-            if earlier is node:
-                break
+        for earlier in before:
             copies[earlier] = head.node_copy(earlier, copies.__getitem__)
         head.output(copies[node.all_input_nodes[0]])
         return FirstLayer(fx.GraphModule(self._traced, head).forward, own["weight"], own["bias"])
@@ -112,9 +132,14 @@ class _Rewriter:
         module, own, call = self._module(node), self._state_of(node), self._graph.call_function
         if node.op == "call_method" and node.target == "view":
             node.target = "reshape"  # channels-last activations cannot be viewed flat
-        elif type(module) is nn.Conv2d and module.padding_mode == "zeros" and self._uses[own["weight"]] == 1:
+        elif (
+            type(module) is nn.Conv2d
+            and _moves_whole(module, own)
+            and self._uses[own["weight"]] == 1
+            and module.padding_mode == "zeros"
+        ):
             self._convolution(node, module, own)
-        elif type(module) is nn.Linear:
+        elif type(module) is nn.Linear and _moves_whole(module, own):
             tensors = (self._read(own["weight"]), self._read(own.get("bias")))
             self._replace(node, call(functional.linear, (*node.all_input_nodes, *tensors)))
         elif module is not None and own:
@@ -142,7 +167,7 @@ class _Rewriter:
                 padding = (0, 0)
         self._kernels[weight] = (taps[0], taps[1])
         after = self._only_user(node, nn.BatchNorm2d)
-        if after and {"weight", "running_var"} <= (norm := self._state_of(after)).keys():
+        if after and {"weight", "bias", "running_var"} <= (norm := self._state_of(after)).keys():
             self._folds.append(Fold(node.name, own, norm, self._modules[str(after.target)].eps))
             weight, bias = f"{node.name}/weight", f"{node.name}/bias"
             self._replace(after, node)
@@ -152,7 +177,8 @@ class _Rewriter:
 
     def _relu(self, node: fx.Node) -> None:
         (source,) = node.all_input_nodes
-        if len(source.users) > 1 or source.target not in (torch.conv2d, functional.linear, "first_output"):
+        fresh = source.op == "placeholder" or source.target in (torch.conv2d, functional.linear, operator.add)
+        if len(source.users) > 1 or not fresh:
             return
         if pool := self._only_user(node, nn.MaxPool2d):
             source = self._graph.call_module(str(pool.target), (source,))

@@ -89,7 +89,7 @@ class Auditor:
             batch = suspects[start : start + _RECHECKED_AT_ONCE]
             picked: Bools = np.zeros(grid.shape[1:], bool)
             picked[*batch.T] = True
-            precise = self._scene.evaluator.pick(grid, picked, precise=True)
+            precise = self._scene.evaluator.precisely(grid, picked)
             wrong = np.argwhere(np.abs(precise - recorded[:, picked]) > tolerance)
             if len(wrong):
                 quantity, cell = wrong[0]

@@ -9,18 +9,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from contrib.meter import MAX_RATIO, UNIT, Grid, Meter, Quantity
+from contrib.meter import MAX_MARGIN, MAX_RATIO, UNIT, Grid, Meter, Quantity
 from fl_core.aggregation import Mixture
 from fl_core.exact import Ints
 from fl_core.tensorfile import Bytes
 from fl_core.weights import Weights
 from ledger.chain.errors import Invalid
 
-#: How each quantity is stored: dtype, the units in one stored step, and the highest stored value.
-_STORAGE: dict[Quantity, tuple[str, int, int]] = {
-    "loss": ("<i4", 1, 32 * UNIT),
-    "judge": ("u1", UNIT, 1),
-    "confidence": ("<i4", 1, UNIT),
+#: How each quantity is stored: dtype, the units in one stored step, and the lowest and highest stored values.
+_STORAGE: dict[Quantity, tuple[str, int, int, int]] = {
+    "loss": ("<i4", 1, 0, 32 * UNIT),
+    "judge": ("u1", UNIT, 0, 1),
+    "confidence": ("<i4", 1, 0, UNIT),
+    "margin": ("<i4", 1, -MAX_MARGIN * UNIT, MAX_MARGIN * UNIT),
 }
 
 
@@ -43,13 +44,13 @@ class Recorder:
 
     @property
     def cell_count(self) -> int:
-        return sum(cells[0].size for cells in self.grids.values())
+        return sum(grid.size for grid in self.grids)
 
     def encode(self) -> bytes:
         parts = [
             (values // _STORAGE[quantity][1]).astype(_STORAGE[quantity][0]).tobytes()
             for grid, cells in self.grids.items()
-            for quantity, values in zip(grid.quantities, cells, strict=True)
+            for quantity, values in zip(grid.quantities, grid.measured(cells), strict=True)
         ]
         return b"".join([*parts, self.layer_ratios.astype("<i4").tobytes()])
 
@@ -61,15 +62,18 @@ class Playback:
         self._data, self._at = data, 0
 
     def cells(self, grids: Sequence[Grid]) -> list[Ints]:
-        return [np.stack([self._quantity(name, grid) for name in grid.quantities]) for grid in grids]
+        return [
+            grid.laid_out(np.stack([self._quantity(name, grid) for name in grid.quantities]))
+            for grid in grids
+        ]
 
     def ratios(self, mixture: Mixture, model: Weights) -> Ints:
         shape = len(mixture.updates), len(model.layout.layers)
         return self._take(shape, "<i4", -MAX_RATIO * UNIT, MAX_RATIO * UNIT)
 
     def _quantity(self, quantity: Quantity, grid: Grid) -> Ints:
-        dtype, step, highest = _STORAGE[quantity]
-        return self._take(grid.shape[1:], dtype, 0, highest) * step
+        dtype, step, lowest, highest = _STORAGE[quantity]
+        return self._take((grid.size,), dtype, lowest, highest) * step
 
     def _take(self, shape: tuple[int, ...], dtype: str, lowest: int, highest: int) -> Ints:
         start = self._at
