@@ -64,9 +64,15 @@ def make_receipt(source: Source, member: str, round_number: int | None = None) -
     if found is None:
         where = "in this ledger" if round_number is None else f"in round {round_number}"
         raise InputError(f"there is no update by {member} {where}")
-    height, signed = found
+    return receipt_for(member, genesis, *found, hashes, require_checkpoint(source, chain))
+
+
+def receipt_for(
+    member: str, genesis: Signed, height: int, signed: Signed, hashes: Sequence[bytes], note: str
+) -> Receipt:
+    """`note` is the signed checkpoint of the blocks that have these hashes."""
     path = "".join(f"{notes.to_base64(node)}\n" for node in merkle.prove_inclusion(hashes, height))
-    proof = f"{_HEADER}\nindex {height}\n{path}\n{require_checkpoint(source, chain)}"
+    proof = f"{_HEADER}\nindex {height}\n{path}\n{note}"
     return Receipt(
         member=member,
         genesis=genesis.body,

@@ -36,10 +36,10 @@ class Folder:
         self._path, self._db = path, Database(path / "ledger.db", held)
         _allow_open_files()
 
-    def blocks(self) -> Iterator[Signed]:
+    def blocks(self, start: int = 0) -> Iterator[Signed]:
         if not self._db.is_plain_table("blocks", "height", "body", "signature"):
             raise damaged("`blocks` is missing, or is not a plain table keyed by height")
-        height, after = 0, -(2**63)
+        height, after = start, start or -(2**63)
         query = "SELECT height, body, signature FROM blocks WHERE height >= ? ORDER BY height LIMIT ?"
         while rows := self._db.rows(query, after, _PAGE):
             for stored, body, signature in rows:
