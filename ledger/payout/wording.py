@@ -29,7 +29,7 @@ _CHECKED = {
     "spot": "every round was replayed, and a sample of the measurements was repeated",
     "full": "every round was replayed, and every measurement was repeated",
 }
-_CHANGES = {
+CHANGES = {
     "join": "joined",
     "leave": "left",
     "expel": "was expelled",
@@ -60,7 +60,7 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
     conduct = payee.conduct
     pots = sorted(zip(payee.by_pot, report.pot_names, strict=True), key=lambda pair: -pair[0])
     by_class = [("By class", _listed([f"{name}: {part:.1%} of the pot" for part, name in pots if part]))]
-    changes = [f"{_CHANGES[action]} {_after(number)}" for number, action in conduct.changes]
+    changes = [f"{CHANGES[action]} {_after(number)}" for number, action in conduct.changes]
     return [
         ("Owed", sum_of(report, payee.amount_minor)),
         ("Share", f"{payee.share:.2%}" + (f" ± {payee.margin:.2%}" if payee.margin else "")),

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from fl_core.errors import InputError
+from ledger.sources.address import address_of
 from ledger.sources.bundle import Bundle
 from ledger.sources.folder import Folder
 from ledger.sources.source import Source
@@ -12,11 +13,14 @@ from ledger.sources.source import Source
 
 @contextmanager
 def open_source(location: str | Path) -> Iterator[Source]:
-    """A run folder, its `ledger.db`, or a bundle."""
+    """A run folder, its `ledger.db`, a bundle, or the URL of a served run."""
     path = Path(location)
-    folder = path.parent if path.name == "ledger.db" else path
     with ExitStack() as held:
-        if (folder / "ledger.db").is_file():
+        if address := address_of(location):
+            from ledger.sources.remote import Remote
+
+            yield Remote(address, held)
+        elif folder := run_folder(path):
             yield Folder(folder, held)
         elif path.is_file():
             yield Bundle(path)
@@ -24,3 +28,20 @@ def open_source(location: str | Path) -> Iterator[Source]:
             raise InputError(f"{path} is not a run folder: it has no ledger.db")
         else:
             raise InputError(f"there is no run folder or bundle at {location}")
+
+
+def run_folder(path: Path) -> Path | None:
+    folder = path.parent if path.name == "ledger.db" else path
+    return folder if (folder / "ledger.db").is_file() else None
+
+
+def stamp(location: str | Path) -> object:
+    """Something that is cheap to get, and changes when the ledger there does."""
+    if address := address_of(location):
+        from ledger.sources.remote import Remote
+
+        with ExitStack() as held:
+            return Remote(address, held).latest()
+    folder = run_folder(path := Path(location))
+    status = (folder / "ledger.db" if folder else path).stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,7 +1,9 @@
 """Ledgers with made-up scores and no blobs. They hold at level `chain`, and need no training."""
 
+import copy
 import os
 import random
+import shutil
 from contextlib import ExitStack, contextmanager
 
 from contrib.meter import UNIT
@@ -31,7 +33,8 @@ def member_key(name):
 class MadeUp:
     """Writes one block at a time, under the trusted key of `LEDGER_HOME`."""
 
-    def __init__(self, store, names, classes, rules):
+    def __init__(self, folder, store, names, classes, rules):
+        self._folder = folder
         self._store, self._random, self.signer = store, random.Random(0), Home().signer()
         Home().trust(self.signer.public)
         self._keys = {name: member_key(name) for name in names}
@@ -78,6 +81,15 @@ class MadeUp:
     def end_early(self):
         statement = statements.of_early_end(self.chain.id, self.chain.tip)
         self._append(self.chain.next_seal(self._approvals(statement)))
+
+    @contextmanager
+    def fork(self, folder):
+        """A copy that goes its own way."""
+        other = copy.copy(self)
+        with ExitStack() as held:
+            other._folder, other.chain = shutil.copytree(self._folder, folder), copy.deepcopy(self.chain)
+            other._store = Store(folder, held)
+            yield other
 
     def _approvals(self, statement):
         return [blocks.Approval(key=key.public, signature=key.sign(statement)) for key in self._keys.values()]
@@ -142,7 +154,7 @@ def made_up(folder, names=NAMES, classes=CLASSES, *, rounds=4, fraction="1", **p
     money = {"budget_minor": 1_000_000, "currency": "USD"} | payout
     with ExitStack() as held:
         rules = {"rounds": rounds, "training": {"fraction": fraction}, "payout": money}
-        yield MadeUp(Store(folder, held), names, classes, rules)
+        yield MadeUp(folder, Store(folder, held), names, classes, rules)
 
 
 def finished(folder, *arguments, rounds=4, **options):

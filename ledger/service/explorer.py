@@ -1,0 +1,189 @@
+"""The explorer's pages."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, TypeVar
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from contrib.rules import SCORE_UNIT
+from ledger.audit.verdict import SIMULATED
+from ledger.chain import keys
+from ledger.chain.blocks import Round
+from ledger.chain.errors import Finding
+from ledger.payout.formats.html import environment
+from ledger.service import heatmaps, terms
+from ledger.service.access import COOKIE, Admitted, AllAdmitted, Visit, gate_of, token_of
+from ledger.service.api import Height, Number, found, payee_of
+from ledger.sources.folder import Folder
+
+_MOST_FORM_BYTES = 1024
+_STATIC = {"report.css": "text/css", "explorer.css": "text/css", "live.js": "text/javascript"}
+_TEMPLATES = environment("ledger.service")
+_TEMPLATES.globals.update(terms=terms, SIMULATED=SIMULATED)
+_TEMPLATES.filters.update(
+    hex=bytes.hex,
+    fingerprint=keys.fingerprint,
+    score=lambda value: value / SCORE_UNIT,
+    grouped=lambda value: f"{value:,}",
+    shell=shlex.quote,
+    by_member=lambda entries: {entry.member: entry for entry in entries},
+)
+
+router = APIRouter(include_in_schema=False)
+PageNumber = Annotated[int, Query(ge=1)]
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class Page(Generic[_Item]):
+    rows: Sequence[_Item]
+    number: int
+    last: int
+
+
+def _paged(rows: Sequence[_Item], number: int, size: int) -> Page[_Item]:
+    last = max(-(-len(rows) // size), 1)
+    found(number <= last, "page")
+    return Page(rows[(number - 1) * size : number * size], number, last)
+
+
+def render(request: Request, name: str, status: int = 200, **values: Any) -> HTMLResponse:
+    signed_in = gate_of(request).knows(token_of(request))
+    defaults = {"request": request, "signed_in": signed_in, "keeper": None, "report": None}
+    return HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(defaults | values), status)
+
+
+def _run_page(request: Request, visit: Visit, name: str, **values: Any) -> HTMLResponse:
+    home, view = f"/runs/{visit.keeper.name}", values["view"]
+    numbers = {member: number for number, member in enumerate(view.seats, 1)}
+    return render(
+        request,
+        name,
+        **_about(request, visit),
+        report=view.report,
+        link=lambda member: f"{home}/members/{numbers[member]}",
+        **values,
+    )
+
+
+def _about(request: Request, visit: Visit) -> dict[str, Any]:
+    home = f"/runs/{visit.keeper.name}"
+    url = str(request.base_url).rstrip("/") + home
+    return {"keeper": visit.keeper, "home": home, "api": f"/api{home}", "url": url}
+
+
+def refusal(request: Request, status: int, message: str) -> HTMLResponse:
+    if status == 401:
+        return render(request, "sign-in", 401, refused=False, target=request.url.path)
+    if status == 409:
+        visit = gate_of(request).admit(token_of(request), request.path_params["run"])
+        return render(request, "damaged", 409, **_about(request, visit))
+    return render(request, "problem", status, message=message)
+
+
+@router.get("/")
+def index(request: Request, visits: AllAdmitted) -> Response:
+    if len(visits) == 1:
+        return RedirectResponse(f"/runs/{next(iter(visits))}", 303)
+    return render(request, "index", keepers=[visit.keeper for visit in visits.values()])
+
+
+@router.get("/runs/{run}")
+def run(request: Request, visit: Admitted) -> Response:
+    view = visit.view
+    return _run_page(request, visit, "run", view=view, latest=range(view.size)[:-6:-1])
+
+
+@router.get("/runs/{run}/blocks")
+def blocks(
+    request: Request, visit: Admitted, page: PageNumber = 1, height: Annotated[int | None, Query(ge=0)] = None
+) -> Response:
+    if height is not None:
+        return RedirectResponse(f"/runs/{visit.keeper.name}/blocks/{height}", 303)
+    view = visit.view
+    return _run_page(request, visit, "blocks", view=view, page=_paged(range(view.size)[::-1], page, 50))
+
+
+@router.get("/runs/{run}/blocks/{height}")
+def block(request: Request, visit: Admitted, height: Height) -> Response:
+    view = visit.view
+    found(height < view.size, "block")
+    shown, maps, trouble = view.log.block(height), None, None
+    if isinstance(shown, Round) and visit.role == "auditor":  # the matrices are per-sample measurements
+        try:
+            with ExitStack() as held:
+                maps = heatmaps.draw(Folder(visit.keeper.path, held), view, height)
+        except Finding as finding:
+            trouble = finding.message
+    return _run_page(
+        request, visit, "block", view=view, height=height, block=shown, maps=maps, trouble=trouble
+    )
+
+
+@router.get("/runs/{run}/members")
+def members(request: Request, visit: Admitted, page: PageNumber = 1) -> Response:
+    view = visit.view
+    return _run_page(request, visit, "members", view=view, page=_paged(view.report.ranking, page, 100))
+
+
+@router.get("/runs/{run}/members/{number}")
+def member(request: Request, visit: Admitted, number: Number, page: PageNumber = 1) -> Response:
+    view = visit.view
+    payee = payee_of(view, number)
+    turns = _paged(view.turns(payee.id)[::-1], page, 15)
+    return _run_page(request, visit, "member", view=view, payee=payee, number=number, page=turns)
+
+
+@router.get("/runs/{run}/payouts")
+def payouts(request: Request, visit: Admitted, page: PageNumber = 1) -> Response:
+    view = visit.view
+    return _run_page(request, visit, "payouts", view=view, page=_paged(view.report.lines, page, 200))
+
+
+@router.get("/sign-in")
+def sign_in_page(request: Request, token: str = "", target: str = "/") -> Response:
+    """Only the server's own token, which ends with it, is taken from a link."""
+    if token and gate_of(request).is_own(token):
+        return _signed_in(request, token, target)
+    return render(request, "sign-in", 401 if token else 200, refused=bool(token), target=target)
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request) -> Response:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MOST_FORM_BYTES:
+            raise HTTPException(413, "That is too long for a token.")
+    form = {name: values[0].strip() for name, values in parse_qs(body.decode(errors="replace")).items()}
+    if gate_of(request).knows(token := form.get("token", "")):
+        return _signed_in(request, token, form.get("target", "/"))
+    return render(request, "sign-in", 401, refused=True, target=form.get("target", "/"))
+
+
+@router.post("/sign-out")
+def sign_out() -> Response:
+    response = RedirectResponse("/", 303)
+    response.delete_cookie(COOKIE)
+    return response
+
+
+@router.get("/static/{name}")
+async def static(name: Literal["report.css", "explorer.css", "live.js"]) -> Response:
+    return Response(_text(name), headers={"Cache-Control": "max-age=600"}, media_type=_STATIC[name])
+
+
+@cache
+def _text(name: str) -> str:
+    return _TEMPLATES.get_template(name).render()
+
+
+def _signed_in(request: Request, token: str, target: str) -> Response:
+    response = RedirectResponse(target if target.startswith("/runs/") else "/", 303)
+    response.set_cookie(COOKIE, token, httponly=True, samesite="lax", secure=request.url.scheme == "https")
+    return response

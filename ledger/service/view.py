@@ -1,0 +1,90 @@
+"""A served run at one moment. Requests read only this, and so never lock the run's database."""
+
+import os
+import tempfile
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from ledger.audit.inspection import round_figures
+from ledger.audit.receipts import Receipt, receipt_for
+from ledger.chain.blocks import Block, Round, Signed
+from ledger.chain.encoding import decode
+from ledger.chain.roster import Seat
+from ledger.chain.state import Chain
+from ledger.payout import formats
+from ledger.payout.report import Report
+
+_SIGNATURE_BYTES = 64
+
+
+class Log:
+    """The blocks that have passed the chain's rules, copied to a temporary file. It only ever grows."""
+
+    def __init__(self, held: ExitStack) -> None:
+        self._file = held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._ends = [0]
+        self.hashes: list[bytes] = []
+        #: Each block's height and type and, for a round, its figures.
+        self.outlines: list[dict[str, Any]] = []
+        #: The heights of the rounds to which each member was invited.
+        self.turns: dict[str, list[int]] = defaultdict(list)
+
+    def append(self, chain: Chain, block: Block, signed: Signed) -> None:
+        self._file.write(signed.signature + signed.body)
+        self._file.flush()
+        self._ends.append(self._file.tell())
+        self.outlines.append({"height": chain.size - 1, "type": block.type})
+        if isinstance(block, Round):
+            self.outlines[-1] |= round_figures(chain, block)
+            for name in block.invited:
+                self.turns[name].append(block.height)
+        self.hashes.append(chain.tip)
+
+    def signed(self, height: int) -> Signed:
+        start, end = self._ends[height : height + 2]
+        data = os.pread(self._file.fileno(), end - start, start)
+        return Signed(data[_SIGNATURE_BYTES:], data[:_SIGNATURE_BYTES])
+
+    def block(self, height: int) -> Block:
+        return decode(self.signed(height).body)
+
+    def page(self, heights: range, most_bytes: int) -> range:
+        """As many of those blocks as fit, and at least one."""
+        first = self._ends[heights.start] if heights else 0
+        return heights[: max(sum(self._ends[height + 1] - first <= most_bytes for height in heights), 1)]
+
+
+@dataclass(frozen=True)
+class View:
+    log: Log
+    #: The log may have grown past this since.
+    size: int
+    report: Report
+    seats: dict[str, Seat]
+    #: The coordinator's signed checkpoint of these blocks, if the run folder holds it.
+    note: str | None
+    _downloads: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def hashes(self) -> list[bytes]:
+        return self.log.hashes[: self.size]
+
+    def turns(self, member: str) -> list[int]:
+        return [height for height in self.log.turns.get(member, ()) if height < self.size]
+
+    def receipt(self, member: str, height: int) -> Receipt | None:
+        block = self.log.block(height)
+        if not (
+            self.note and isinstance(block, Round) and any(sent.member == member for sent in block.updates)
+        ):
+            return None
+        return receipt_for(
+            member, self.log.signed(0), height, self.log.signed(height), self.hashes, self.note
+        )
+
+    def download(self, form: str) -> bytes:
+        if form not in self._downloads:
+            self._downloads[form] = formats.render(self.report, form)
+        return self._downloads[form]
