@@ -4,6 +4,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -17,17 +18,18 @@ from ledger.sources.source import BlobRef, Source, blobs_of, damaged, read_blob,
 
 _NAME = re.compile(r"blocks|checkpoint|blobs/[0-9a-f]{64}")
 _FRAME = struct.Struct(">I64s")  # before each body: its length and its signature
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LOCAL_HEADER = struct.Struct("<8xH8xI4xHH")  # the method, and the sizes of the data, the name and the extra
+_ENTRY, _DIRECTORY, _END = b"PK\x03\x04", b"PK\x01\x02", b"PK\x05\x06"
+_END_SIZE, _SEE_ZIP64 = 22, 2**32 - 1
 _ZIP64_EXTRA, _ALIGNMENT = 20, 64
 
 
 class Bundle:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._entries: dict[str, memoryview] | None = None
 
     def blocks(self) -> Iterator[Signed]:
-        data, at = self._entry("blocks") or b"", 0
+        data, at = self._entries.get("blocks") or b"", 0
         while at < len(data):
             if at + _FRAME.size > len(data):
                 raise damaged("its list of blocks is cut short")
@@ -38,42 +40,39 @@ class Bundle:
             yield Signed(bytes(data[start:at]), signature)
 
     def blob(self, digest: bytes) -> Bytes | None:
-        return self._entry(f"blobs/{digest.hex()}")
+        return self._entries.get(f"blobs/{digest.hex()}")
 
     def checkpoint(self, size: int) -> str | None:
-        note = self._entry("checkpoint")
+        note = self._entries.get("checkpoint")
         return None if note is None else str(note[: 2**16], "utf-8", "replace")
 
-    def _entry(self, name: str) -> memoryview | None:
-        if self._entries is None:
-            try:
-                self._entries = self._index()
-            except (
-                zipfile.BadZipFile,
-                ValueError,
-                struct.error,
-                NotImplementedError,
-                OverflowError,
-            ) as error:
-                raise damaged(f"it is not a whole bundle ({error})") from error
-        return self._entries.get(name)
+    @cached_property
+    def _entries(self) -> dict[str, memoryview]:
+        try:
+            return _index(map_file(self._path))
+        except (ValueError, struct.error) as error:
+            raise damaged(f"it is not a whole bundle ({error})") from error
 
-    def _index(self) -> dict[str, memoryview]:
-        whole, entries = map_file(self._path), dict[str, memoryview]()
-        with zipfile.ZipFile(self._path) as archive:
-            for info in archive.infolist():
-                if not _NAME.fullmatch(info.orig_filename) or info.filename in entries:
-                    raise ValueError(f"it has an unexpected or repeated entry, {info.orig_filename[:80]!r}")
-                if info.compress_type != zipfile.ZIP_STORED or info.compress_size != info.file_size:
-                    raise ValueError(f"{info.filename} is compressed")
-                magic, name_size, extra_size = _LOCAL_HEADER.unpack_from(whole, info.header_offset)
-                start = info.header_offset + _LOCAL_HEADER.size + name_size + extra_size
-                if magic != b"PK\x03\x04" or info.header_offset < 0 or start + info.file_size > len(whole):
-                    raise ValueError(f"{info.filename} lies outside the file")
-                if start % _ALIGNMENT:
-                    raise ValueError(f"{info.filename} is not aligned; was the bundle repacked?")
-                entries[info.filename] = whole[start : start + info.file_size]
-        return entries
+
+def _index(whole: memoryview) -> dict[str, memoryview]:
+    """From the entries' own headers. `zipfile` would load the whole directory before any name is judged."""
+    entries, at = dict[str, memoryview](), 0
+    while whole[at : at + 4] == _ENTRY:
+        method, size, name_size, extra_size = _LOCAL_HEADER.unpack_from(whole, at)
+        at += _LOCAL_HEADER.size
+        name, start = str(whole[at : at + name_size], "latin-1"), at + name_size + extra_size
+        if not _NAME.fullmatch(name) or name in entries:
+            raise ValueError(f"it has an unexpected or repeated entry, {name[:80]!r}")
+        if method != zipfile.ZIP_STORED or start % _ALIGNMENT:
+            raise ValueError(f"{name} is compressed or not aligned; was the bundle repacked?")
+        if size == _SEE_ZIP64:
+            size = int.from_bytes(whole[start - 8 : start], "little")
+        if (at := start + size) > len(whole):
+            raise ValueError(f"{name} lies outside the file")
+        entries[name] = whole[start:at]
+    if whole[at : at + 4] != _DIRECTORY or whole[-_END_SIZE:][:4] != _END:
+        raise ValueError("it is not a zip file, or is cut short")
+    return entries
 
 
 def export(source: Source, path: Path, *, chain_only: bool = False) -> int:

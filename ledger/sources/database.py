@@ -29,12 +29,12 @@ class Database:
             try:
                 return self._run(query, values)
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_READONLY_ROLLBACK:
+                if _code(error) != sqlite3.SQLITE_READONLY_ROLLBACK:
                     raise
             self._connection = self._connect(self._rolled_back_copy(), "rw")
             return self._run(query, values)
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            code = getattr(error, "sqlite_errorcode", None)
+            code = _code(error)
             if self._batches > _MOST_BATCHES:
                 raise damaged("its schema is too large") from error
             if code == sqlite3.SQLITE_INTERRUPT:  # Ctrl-C came inside the progress handler, which swallows it
@@ -80,6 +80,11 @@ class Database:
             shutil.copyfile(f"{self._path.resolve()}-journal", f"{copy}-journal")
         shutil.copyfile(self._path, copy)
         return copy
+
+
+def _code(error: Exception) -> int | None:
+    """Errors that Python raises itself, such as for text that is not UTF-8, have none."""
+    return getattr(error, "sqlite_errorcode", None)
 
 
 def _check_journal(path: Path) -> None:
