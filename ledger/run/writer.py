@@ -24,6 +24,7 @@ from ledger.sources.folder import Folder
 from ledger.sources.source import read_blobs, read_chain
 
 _OURS = {"ledger.db", "ledger.db-journal", "blobs"}
+_GENESIS_BLOBS = 3
 
 
 def sign_block(block: Block, signer: keys.Signer) -> Signed:
@@ -37,7 +38,9 @@ def has_begun(folder: Path) -> bool:
     """False for a folder that is absent or empty, or that a crash left before genesis was committed."""
     if not folder.is_dir():
         return folder.exists()
-    if {entry.name for entry in folder.iterdir()} - _OURS or len(list(folder.glob("blobs/[!.]*"))) > 2:
+    if {entry.name for entry in folder.iterdir()} - _OURS or len(
+        list(folder.glob("blobs/[!.]*"))
+    ) > _GENESIS_BLOBS:
         return True
     with ExitStack() as held:
         return (folder / "ledger.db").exists() and not Folder(folder, held).is_blank()

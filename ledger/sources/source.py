@@ -49,7 +49,9 @@ def blobs_of(block: Block, chain: Chain) -> list[BlobRef]:
     validation, model_size = chain.genesis.validation, chain.layout.file_size
     if isinstance(block, Genesis):
         _, validation_size = file_frame(validation.samples, validation.shape)
+        frozen = block.model.frozen
         return [
+            *([BlobRef(frozen.digest, "the frozen tensors", frozen.layout.file_size)] if frozen else []),
             BlobRef(block.weights, "the initial weights", model_size),
             BlobRef(validation.digest, "the validation set", validation_size),
         ]
