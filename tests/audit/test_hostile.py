@@ -8,11 +8,16 @@ import struct
 import sys
 import zipfile
 from contextlib import closing
+from functools import reduce
 
 import msgpack
 import pytest
 
+from fl_core.preprocessing import Arrays
+from fl_core.samples import file_frame
+from ledger.chain.blocks import ValidationSpec
 from ledger.chain.encoding import encode
+from ledger.chain.state import round_seed
 from tests.audit.forging import LAST, Forger, assert_finds, changed, execute, identities, verify
 from tests.running import ledger, python
 
@@ -24,6 +29,7 @@ import json, resource, signal, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
 from tests.running import ledger
 from ledger.run import auditor
+import torchvision
 results = {}
 for name, source in json.loads(sys.argv[1]).items():
     print(name, file=sys.stderr, flush=True)
@@ -172,19 +178,20 @@ def a_model_of_terabytes(forger):
     forger.write([changed(forger.blocks[0], "model.tensors.0.shape", (2**30,) * 8)])
 
 
-@hostile("model: ")
-def samples_that_make_a_built_in_model_take_gigabytes(forger):
-    from fl_core.samples import file_frame
-
-    header, size = file_frame(1, (2**23,))
-    spec = {"digest": forger.put(header.ljust(size, b"\0")), "samples": 1, "shape": (2**23,)}
-    forger.write([changed(forger.blocks[0], "validation", lambda old: old.model_copy(update=spec))])
+@hostile("not those of the model")
+def a_built_in_model_of_gigabytes(forger):
+    shape = (1, 512, 512)
+    header, size = file_frame(1, shape)
+    claims = {
+        "validation": ValidationSpec(digest=forger.put(header.ljust(size, b"\0")), samples=1, shape=shape),
+        "task.inputs": Arrays(shape=shape),
+        "model.name": "regnet_y_128gf",
+    }
+    forger.write([reduce(lambda genesis, claim: changed(genesis, *claim), claims.items(), forger.blocks[0])])
 
 
 @hostile("wrong shape, not admitted")
 def a_tensor_header_that_asks_for_terabytes(forger):
-    from ledger.chain.state import round_seed
-
     header = json.dumps({"w": {"dtype": "F32", "shape": [2**42], "data_offsets": [0, 2**44]}}).encode()
     data, last = struct.pack("<Q", len(header)) + header, forger.blocks[LAST]
     sent = identities()["client-1"].submit(forger.write(forger.blocks[:LAST]).call(), data)

@@ -6,8 +6,9 @@ import pytest
 
 from contrib.rules import SCORE_UNIT
 from ledger.chain import statements
-from ledger.chain.blocks import Absence
+from ledger.chain.blocks import Absence, Frozen
 from ledger.chain.encoding import encode
+from ledger.chain.keys import sha256
 from ledger.chain.state import round_seed
 from tests.audit.forging import (
     LAST,
@@ -52,6 +53,8 @@ def test_the_forger_alone_changes_nothing(forger, honest):
         edit("score", LAST, "scores.0.fedcm", raised, member="client-1"),
         edit("score", LAST, "scores.0.errors.0", one_more),
         edit("score", LAST, "scores.0.kept", one_more),
+        edit("score", LAST, "scores.0.work", one_more),
+        edit("score", LAST, "scores.0.par", one_more),
         edit("metrics", LAST, "metrics.correct", one_more),
         edit("metrics", LAST, "metrics.loss", one_more),
         edit("metrics", LAST, "metrics.cells", one_more),
@@ -281,7 +284,6 @@ def poisoned(data):
     ("check", "field", "change"),
     [
         blob("weights", "weights", lambda data: data.replace(b"F32", b"F64")),
-        blob("initial-weights", "weights", poisoned),
         blob("validation", "validation.digest", poisoned),
         blob("validation", "validation.digest", lambda data: data[:-4]),
     ],
@@ -296,10 +298,35 @@ def test_pots_of_the_coordinators_choosing(forger):
     assert_finds(verify(forger.run), "pots", 0)
 
 
-@pytest.mark.parametrize("name", ["cnn", "os.system"])
-def test_a_model_that_does_not_have_the_listed_tensors(forger, name):
-    forger.write([changed(forger.blocks[0], "model.name", name)])
-    assert_finds(verify(forger.run), "model", 0)
+def test_initial_weights_that_are_not_finite(forger):
+    forger.write([changed(forger.blocks[0], "weights", lambda old: forger.put(poisoned(forger.blob(old))))])
+    assert_finds(verify(forger.run), "initial-weights", 0, says="the initial weights")
+
+
+def test_frozen_tensors_that_are_not_finite(forger):
+    genesis = forger.blocks[0]
+    frozen = Frozen(digest=forger.put(poisoned(forger.blob(genesis.weights))), tensors=genesis.model.tensors)
+    forger.write([changed(genesis, "model.frozen", frozen)])
+    assert_finds(verify(forger.run), "initial-weights", 0, says="the frozen tensors")
+
+
+def test_a_model_that_is_not_built_in(forger):
+    forger.write([changed(forger.blocks[0], "model.name", "os.system")])
+    assert_finds(verify(forger.run), "model", 0, says="unknown model")
+
+
+def test_a_model_that_does_not_have_the_listed_tensors(forger):
+    genesis = changed(forger.blocks[0], "task.classes", lambda names: (*names, "one more"))
+    forger.write([changed(genesis, "task.pots", lambda pots: (*pots, 0))])
+    assert_finds(verify(forger.run), "model", 0, says="not those of the model")
+
+
+def test_a_model_that_cannot_take_the_validation_set(tmp_path):
+    (file := tmp_path / "net.py").write_text("import torch\ndef net(): return torch.nn.Linear(4, 3)\n")
+    forger = Forger(train(tmp_path / "run", RUN | {"model": f"{file}:net"}))
+    file.write_text("import torch\ndef net(): net = torch.nn.Linear(4, 3); net.forward = None; return net\n")
+    forger.write([changed(forger.blocks[0], "model.code", sha256(file.read_bytes()))])
+    assert_finds(verify(forger.run, "--model", f"{file}:net"), "model", 0, says="cannot take samples")
 
 
 def test_a_malformed_snapshot_just_before_the_audited_range(forger):

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from ledger.home import Home
 from ledger.run.auditor import Auditor
 from ledger.run.simulation import Watcher
-from tests.audit.forging import LAST, RUN, assert_finds, assert_refuses, execute, train, verify
+from tests.audit.forging import LAST, RUN, Forger, assert_finds, assert_refuses, execute, train, verify
 from tests.audit.mounting import ledger_with_mounts
 from tests.running import ledger
 
@@ -171,3 +171,14 @@ def test_a_model_that_is_not_built_in_runs_only_from_the_auditors_matching_file(
     file.write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n{file.read_text()}")
     assert_finds(verify(run, "--model", f"{file}:net"), "model-file", 0, status=3)
     assert not (tmp_path / "ran").exists()
+
+
+def test_frozen_tensors_travel_in_a_bundle_and_are_checked_at_every_audit(tmp_path):
+    (file := tmp_path / "net.py").write_text(
+        "from torch import nn\n"
+        "def net(): return nn.Sequential(nn.Linear(4, 8).requires_grad_(False), nn.Linear(8, 3))\n"
+    )
+    run, model = train(tmp_path / "run", RUN | {"model": f"{file}:net"}), ("--model", f"{file}:net")
+    assert verify(export(run, tmp_path / "full.zip"), *model).status == 0
+    (run / "blobs" / Forger(run).blocks[0].model.frozen.digest.hex()).write_bytes(b"damaged")
+    assert_finds(verify(run, "--resume", *model), "blob", 0)
