@@ -6,7 +6,6 @@ The order of writes is: blobs, synced; the signed block, into the journal; the b
 import copy
 from collections.abc import Mapping
 from contextlib import ExitStack
-from itertools import islice
 from pathlib import Path
 
 from fl_core.errors import InputError
@@ -89,7 +88,7 @@ class Writer:
         height, last = signed
         if height == chain.size and self._continues(last):  # the crash came between signing and committing
             self._write(last, {})
-        elif next(islice(self.source.blocks(), height, None), None) != last:
+        elif next(self.source.blocks(height), None) != last:
             raise Invalid(
                 "rollback",
                 f"this key has signed block {height}, which this folder does not hold. It is an older or "

@@ -71,8 +71,9 @@ def _ctrl_c_raises():
     ("fault", "status", "stride"),
     [
         (kill, -signal.SIGKILL, 1),
-        (disk_full, 2, 1),
+        (disk_full, 2, 3),
         (interrupt, 130, 7),
+        pytest.param(disk_full, 2, 1, marks=pytest.mark.full),
         pytest.param(interrupt, 130, 1, marks=pytest.mark.full),
     ],
 )
