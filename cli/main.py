@@ -7,7 +7,7 @@ import traceback
 
 import click
 
-from cli import demo, evidence, keys, payout, show, train, verify
+from cli import demo, evidence, keys, model, payout, show, train, verify
 from fl_core.errors import InputError
 from ledger.chain.errors import Invalid, Unproven, visible
 
@@ -28,7 +28,10 @@ _VERBOSE(ledger)
 for _command in (
     *(
         demo.demo,
+        train.init,
         train.train,
+        model.model,
+        model.predict,
         verify.verify,
         payout.payout,
         payout.statement,

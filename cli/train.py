@@ -1,16 +1,18 @@
-"""`ledger train`."""
+"""`ledger train` and `ledger init`."""
 
+import shlex
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cli import options
+from cli import options, printing
 from fl_core.errors import InputError
 
 
 @click.command()
-@click.option("--out", required=True, type=options.PATH, metavar="RUN", help="The run folder to make.")
+@click.option("--out", type=options.PATH, metavar="RUN", help="The run folder to make.")
 @click.option("--config", type=options.FILE, help="A TOML file with these options as keys. A flag wins.")
 @click.option("--resume", is_flag=True, help="Go on with a run that was interrupted.")
 @click.option(
@@ -47,7 +49,7 @@ from fl_core.errors import InputError
 @click.option("--period", type=int, help="Settle every this many rounds. Default: once, at the end.")
 @click.option("--pay-by", help="The score that payouts follow: shapley or fedcm. Default: the preset's.")
 @click.option("--base-fee", metavar="SHARE", help="The part of the budget that is split equally. Default: 0.")
-def train(out: Path, config: Path | None, resume: bool, **flags: Any) -> None:
+def train(config: Path | None, resume: bool, **flags: Any) -> None:
     """Train every client on this machine, and record every round."""
     from ledger.run.config import make_config, read_toml
 
@@ -56,15 +58,27 @@ def train(out: Path, config: Path | None, resume: bool, **flags: Any) -> None:
     }
     if flags["client"]:
         keys["client"] = _named_paths(flags["client"])
+    if not isinstance(out := keys.pop("out", None), str | Path):
+        raise InputError("say with --out which run folder to make")
     if not resume:
         make_config(keys)  # a mistake is reported before torch is loaded
 
     from cli.watching import watch_training
     from ledger.audit.verdict import SIMULATED
 
-    chain = watch_training(out, keys, resume=resume)
+    chain = watch_training(Path(out), keys, resume=resume)
     click.echo(f"sealed {out} after {chain.rounds} rounds\nledger      {chain.id.hex()}")
     click.echo(f"checkpoint  {chain.checkpoint}\nnote        {SIMULATED}")
+
+
+@click.command()
+@click.argument("file", type=options.PATH, default="ledger.toml")
+def init(file: Path) -> None:
+    """Write a configuration file that explains every key. FILE is ledger.toml by default."""
+    if file.exists():
+        raise InputError(f"{file} exists, and is not overwritten; name another file")
+    printing.write(resources.files("cli").joinpath("template.toml").read_bytes(), file)
+    click.echo(f"wrote {file}; edit it, then run: ledger train --config {shlex.quote(str(file))} --out RUN")
 
 
 def _named_paths(pairs: tuple[str, ...]) -> dict[str, str]:

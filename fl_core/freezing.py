@@ -4,29 +4,40 @@ A frozen tensor is stored once. It then leaves the module's `state_dict`, so not
 scores ever meets it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from fl_core.devices import repeatable
 from fl_core.errors import InputError
+from fl_core.models import ModelFile, make_module
 from fl_core.modules import layout_of, state_dict
+from fl_core.preprocessing import DataSpec
 from fl_core.weights import Layout, Weights
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
+def initial_module(
+    model: str | ModelFile, spec: DataSpec, seed: int, weights: Path | None, frozen: Sequence[str]
+) -> tuple[nn.Module, list[str]]:
+    """The model as a run starts, and the tensors that the starting weights did not give."""
+    with repeatable(seed, torch.device("cpu")):
+        module = make_module(model, spec)
+    fresh = _load_starting_weights(module, weights) if weights else []
+    freeze(module, frozen)
+    return module, fresh
+
+
+def _load_starting_weights(module: nn.Module, origin: Path) -> list[str]:
+    """Only the last layer may be absent or differ in shape, since it may have been made for other classes."""
     try:
-        return safetensors.torch.load_file(path)
+        given = safetensors.torch.load_file(origin)
     except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"cannot read {path} as safetensors: {error}") from error
-
-
-def load_starting_weights(module: nn.Module, given: Mapping[str, Tensor], origin: str) -> list[str]:
-    """Returns the tensors that stay as they were: those of a last layer that was made for other classes."""
+        raise InputError(f"cannot read {origin} as safetensors: {error}") from error
     state = module.state_dict(keep_vars=True)
     if strangers := sorted(given.keys() - state.keys()):
         raise InputError(f"{origin} has the tensor {strangers[0]}, and the model does not")

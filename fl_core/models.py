@@ -1,5 +1,6 @@
 """The built-in models, and models from a user's file."""
 
+import copy
 import difflib
 import hashlib
 import math
@@ -14,10 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from fl_core.devices import repeatable
 from fl_core.errors import InputError
 from fl_core.networks import GruLanguageModel, LstmClassifier
 from fl_core.preprocessing import MAX_SIDE, DataSpec, Images
 from fl_core.samples import Samples
+from fl_core.tasks import Task
 
 
 def _mlp(shape: tuple[int, ...], outputs: int) -> nn.Module:
@@ -96,6 +99,10 @@ def build_model(name: str, shape: tuple[int, ...], outputs: int, tokens: int = 0
     return MODELS[name](shape, outputs) if name in MODELS else _torchvision(name, shape, outputs)
 
 
+def name_or_file(reference: str) -> "str | ModelFile":
+    return ModelFile.read(reference) if ":" in reference or reference.endswith(".py") else reference.lower()
+
+
 def usual_model(spec: DataSpec) -> str:
     if spec.tokens:
         return "gru" if spec.kind == "next-word" else "lstm"
@@ -131,6 +138,16 @@ def try_model(module: nn.Module, spec: DataSpec, samples: Samples) -> None:
         raise InputError(
             f"the model gives outputs of shape {shape[1:]} for a sample, and the task needs ({spec.outputs},)"
         )
+
+
+def try_training(module: nn.Module, task: Task, samples: Samples) -> None:
+    """One step's gradient on a copy, since a model may behave otherwise when it trains."""
+    x, y = (torch.tensor(part[[0, -1]]) for part in (samples.x, samples.y))
+    try:
+        with repeatable(0, x.device):
+            task.training_loss(copy.deepcopy(module).cpu().train()(x.float()), y).backward()
+    except Exception as error:  # the model's own code may raise anything
+        raise InputError(f"the model cannot be trained: {error}") from error
 
 
 class Hollow(TorchFunctionMode):

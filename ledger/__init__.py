@@ -1,1 +1,42 @@
-"""An auditable contribution ledger for federated learning. See docs/python.md."""
+"""An auditable contribution ledger for federated learning. See docs/python.md.
+
+Each name is imported on first use, so that only those that train or replay load torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fl_core.errors import InputError
+    from ledger.chain.errors import Invalid, Unproven
+    from ledger.checking import payouts, verify
+    from ledger.run.recording import Run, Score, resume, start
+    from ledger.run.trained import load_model
+
+__all__ = [
+    "InputError",
+    "Invalid",
+    "Run",
+    "Score",
+    "Unproven",
+    "load_model",
+    "payouts",
+    "resume",
+    "start",
+    "verify",
+]
+
+_HOMES = {
+    "fl_core.errors": ("InputError",),
+    "ledger.chain.errors": ("Invalid", "Unproven"),
+    "ledger.checking": ("payouts", "verify"),
+    "ledger.run.recording": ("Run", "Score", "resume", "start"),
+    "ledger.run.trained": ("load_model",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'ledger' has no attribute {name!r}")

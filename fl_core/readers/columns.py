@@ -27,9 +27,9 @@ _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 
 
 def key(text: str) -> str:
-    """What is left of a name without its case and spacing. 1 and 1.0 are one name."""
+    """What is left of a name without its case, spacing and full stop. 1 and 1.0 are one name."""
     plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", plain)
+    return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$|(?<=\w)\.$", r"\1", plain)
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,15 @@ from fl_core.samples import MAX_TARGET, TARGET_UNIT
 
 #: Whole numbers with more different values than this may be classes or amounts.
 _SURELY_CLASSES = 20
+#: Smaller targets would earn less than a whole pot, and larger ones would meet the cap on the loss.
+_PLAIN_SIZES = 0.25, 4
 
 
 def describe_labels(labels: Column, reading: Reading) -> dict[str, Any]:
     """The fields of a `DataSpec` that the labels decide."""
     kind = reading.task or _kind(labels, reading)
     if kind == "regression":
-        target = Target(scale=Scale.of(_amounts(labels)), within=f"{reading.within:.6g}")
+        target = Target(scale=_scale(_amounts(labels), reading), within=f"{reading.within:.6g}")
         name = " ".join(labels.name[:MAX_NAME_LENGTH].split())
         return {"kind": kind, "classes": (name,), "target": target}
     classes = reading.classes or _classes(labels)
@@ -73,6 +75,16 @@ def _classes(labels: Column) -> tuple[str, ...]:
     if all(name.removeprefix("-").isdecimal() for name in spelt):
         return tuple(sorted(spelt, key=int))
     return tuple(" ".join(spelt[name].split()) for name in sorted(spelt))
+
+
+def _scale(targets: exact.Floats, reading: Reading) -> Scale:
+    if reading.standardise:
+        return Scale.of(targets)
+    if not _PLAIN_SIZES[0] <= (size := float(np.sqrt(np.square(targets).mean()))) <= _PLAIN_SIZES[1]:
+        raise InputError(
+            f"the targets are about {size:.3g} in size, and scoring needs about 1: standardise them"
+        )
+    return Scale(mean="0", spread="1")
 
 
 def _amounts(labels: Column) -> exact.Floats:

@@ -11,7 +11,7 @@ from fl_core.schema import Record
 def _as_names(value: object) -> object:
     """A lone name stands for a list of one, and a class may be written as a number."""
     names = [value] if isinstance(value, str) else value
-    return tuple(map(str, names)) if isinstance(names, list | tuple) else names
+    return tuple(map(str, names)) if isinstance(names, list | tuple | range) else names
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
@@ -31,6 +31,6 @@ class Reading(Record):
     #: Words in a sample.
     length: int | None = Field(None, ge=1, le=MAX_WORDS_IN_SAMPLE)
     image_size: int | None = Field(None, ge=4, le=MAX_SIDE)
-    #: Whether arrays are standardised, or given to the model as they are.
+    #: Whether arrays and targets are standardised, or taken as they are.
     standardise: bool = True
     within: float = Field(0.5, ge=0.001, le=100)

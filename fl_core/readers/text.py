@@ -63,10 +63,6 @@ def read_running_text(spec: Words, path: Path) -> Samples:
     return Samples(np.lib.stride_tricks.sliding_window_view(padded, spec.length), ids[1:])
 
 
-def token_names(spec: Words) -> list[str]:
-    return ["<pad>", *["<unk>"] * spec.spare, *spec.vocabulary]
-
-
 def lines_in(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig") as file:

@@ -9,11 +9,12 @@ from torch import nn
 from fl_core.admission import find_defect
 from fl_core.errors import InputError
 from fl_core.freezing import split_layout
-from fl_core.models import ModelFile, try_model
+from fl_core.models import ModelFile, try_model, try_training
 from fl_core.modules import capture
 from fl_core.preprocessing import DataSpec
 from fl_core.samples import Samples
 from fl_core.schema import explain
+from fl_core.tasks import task_of
 from fl_core.tensorfile import Bytes
 from ledger.chain.blocks import Frozen, Genesis, Member, ModelSpec, TaskSpec, ValidationSpec
 from ledger.chain.keys import sha256
@@ -45,6 +46,7 @@ class Charter:
         moving, frozen = (capture(self.module.state_dict(), part) for part in split_layout(self.module))
         if not moving.layout.layers:
             raise InputError("every parameter of the model is frozen, so there is nothing to train")
+        try_training(self.module, task_of(self.data), self.validation)
         for weights in (moving, frozen):
             if defect := find_defect(weights.data, weights.layout):
                 raise InputError(f"the starting weights are unusable: {defect}")

@@ -81,7 +81,7 @@ def _own_data(config: Config, held_out: Path) -> Holdings:
             np.random.default_rng([config.seed, 1]).permutation(len(validation))[:most]
         )
     clients = {}
-    for name, path in config.client.items():
+    for name, path in sorted(config.client.items()):
         if path.resolve() == held_out.resolve():
             raise InputError(f"{path} is the validation data, so it cannot be what {name} trains on")
         clients[name] = read_samples(spec, path)

@@ -3,10 +3,10 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -35,8 +35,11 @@ _SHORTHANDS = {
     "base_fee": ("payout", "base_fee"),
 }
 _SECTIONS = ("aggregation", "scoring")
+RULE_KEYS = (*_SHORTHANDS, *_SECTIONS, "preset", "budget", "currency")
 _LOWER_CASE = ("dataset", "partition", "device", "preset", "pay_by", "task")
 _BUILT_IN_DATA = ("dataset", "data_dir", "train_samples", "clients", "partition", "alpha", "skew", "sizes")
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Config(Reading):
@@ -82,7 +85,7 @@ def rooted(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def place(value: Any) -> Any:
         return str(folder / Path(value).expanduser()) if isinstance(value, str | Path) else value
 
-    paths = {key: place(keys[key]) for key in ("data_dir", "validation", "weights") if key in keys}
+    paths = {key: place(keys[key]) for key in ("out", "data_dir", "validation", "weights") if key in keys}
     if ":" in str(keys.get("model")):
         paths["model"] = place(keys["model"])
     if isinstance(keys.get("client"), Mapping):
@@ -91,18 +94,25 @@ def rooted(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def make_config(keys: Mapping[str, Any]) -> Config:
-    """Rules start from the preset; the file's sections and then the top-level keys change them."""
-    known = [
-        *(Config.model_fields.keys() - {"rules"}),
-        *_SHORTHANDS,
-        *_SECTIONS,
-        "preset",
-        "budget",
-        "currency",
-    ]
-    _refuse_unknown(keys, known, "")
+    rules, rest = split_rules(keys, Config.model_fields.keys() - {"rules"})
+    named = rest["client"] if isinstance(rest.get("client"), Mapping) else {}
+    if misplaced := sorted(named.keys() & {*Config.model_fields, *RULE_KEYS, "out"} - {"client"}):
+        raise InputError(f"{misplaced[0]} is a key, and no client's name; in TOML, put it above [client]")
+    config = validated(Config, rest | {"rules": rules})
+    if config.sizes and (config.partition != "sdds" or len(config.sizes) != config.clients):
+        raise InputError("sizes needs the partition sdds and one number for each client")
+    _check_the_data(config)
+    return config
+
+
+def split_rules(keys: Mapping[str, Any], others: Collection[str]) -> tuple[Rules, dict[str, Any]]:
+    """The rules, and the keys that remain, which must be among `others`.
+
+    Rules start from the preset; the file's sections and then the top-level keys change them.
+    """
+    _refuse_unknown(keys, [*others, *RULE_KEYS], "")
     plain = {
-        key: value.lower() if key in _LOWER_CASE and isinstance(value, str) else value
+        key: value.strip().lower() if key in _LOWER_CASE and isinstance(value, str) else value
         for key, value in keys.items()
     }
     preset = str(plain.pop("preset", "default"))
@@ -117,14 +127,18 @@ def make_config(keys: Mapping[str, Any]) -> Config:
             change = {part: change}
         rules = _merge(rules, change)
     _refuse_unknown_rules(rules, Rules, "")
+    return validated(Rules, rules), plain
+
+
+def validated(kind: type[_Model], fields: Mapping[str, Any]) -> _Model:
+    """A mistake is reported under the key that the user wrote."""
     try:
-        config = Config.model_validate(plain | {"rules": rules})
+        return kind.model_validate(fields)
     except ValidationError as error:
-        raise InputError(re.sub(r"^rules(\.training\.|\.payout\.|\.|: )", "", explain(error))) from error
-    if config.sizes and (config.partition != "sdds" or len(config.sizes) != config.clients):
-        raise InputError("sizes needs the partition sdds and one number for each client")
-    _check_the_data(config)
-    return config
+        message = explain(error)
+        for key, place in _SHORTHANDS.items():
+            message = re.sub(rf"^{re.escape('.'.join(place))}:", f"{key}:", message)
+        raise InputError(message) from error
 
 
 def _check_the_data(config: Config) -> None:

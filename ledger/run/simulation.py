@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from fl_core.devices import choose_device, repeatable
+from fl_core.devices import choose_device
 from fl_core.errors import InputError
-from fl_core.freezing import freeze, load_starting_weights, read_weights
+from fl_core.freezing import initial_module
 from fl_core.misbehaviour import Turn, tamper
-from fl_core.models import TEXT_MODELS, ModelFile, make_module, usual_model
+from fl_core.models import TEXT_MODELS, ModelFile, name_or_file, usual_model
 from fl_core.training import Trainer
 from ledger.chain import statements
 from ledger.chain.blocks import Change, Round
@@ -81,21 +80,16 @@ class Simulation:
     def __init__(self, keys: Mapping[str, Any], home: Home) -> None:
         config = self.config = make_config(keys)
         self.device = choose_device(config.device)
-        self._file = ModelFile.read(config.model) if config.model and ":" in config.model else None
+        named = name_or_file(config.model) if config.model else None
+        self._file = named if isinstance(named, ModelFile) else None
         self._keys = rooted(keys, Path.cwd())  # so that the run can be resumed from another folder
         self._settings = Settings(home, config.device, lambda number: derive(config.seed, f"secret {number}"))
         holdings = load_holdings(config)
         clients, spec, rules = make_clients(config, holdings), holdings.spec, config.rules
-        model = self._file or (config.model or (usual_model(spec) if config.client else "mlp")).lower()
+        model = named or (usual_model(spec) if config.client else "mlp")
         if model in TEXT_MODELS and "learning_rate" not in keys:
             rules = make_config({**keys, "learning_rate": _TEXT_LEARNING_RATE}).rules
-        with repeatable(config.seed, torch.device("cpu")):
-            module = make_module(model, spec)
-        #: The tensors that the starting weights did not give.
-        self.fresh: list[str] = []
-        if config.weights:
-            self.fresh = load_starting_weights(module, read_weights(config.weights), str(config.weights))
-        freeze(module, config.freeze)
+        module, self.fresh = initial_module(model, spec, config.seed, config.weights, config.freeze)
         founders = [client.member for client in clients if client.first_round == 1]
         self.charter = Charter(founders, model, module, spec, holdings.validation, rules, True)
         self.clients = {client.identity.name: client for client in clients}
@@ -169,6 +163,8 @@ def _first_keys(folder: Path, keys: Mapping[str, Any], home: Home) -> dict[str, 
         return dict(keys)
     first: dict[str, Any] = json.loads(memo)
     first.pop(_DIGESTS, None)
+    if "client" in first and isinstance(keys.get("client"), Mapping):  # only those that moved need be named
+        keys = {**keys, "client": first["client"] | keys["client"]}
     before, now = make_config(first), make_config(first | dict(keys))
     movable = (*SETTINGS, "model") if ":" in str(before.model) and ":" in str(now.model) else SETTINGS
     for key, value in keys.items():

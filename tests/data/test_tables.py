@@ -1,0 +1,180 @@
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fl_core.errors import InputError
+from fl_core.readers.files import describe, read_inputs, read_samples
+from fl_core.readers.options import Reading
+from fl_core.samples import TARGET_UNIT
+from tests.data.made_up import notes, patients
+
+CLEAN = """dose,income,city,label
+1.5,1200,Oslo,ill
+-2.25,35000,Zürich,well
+,800,Oslo,well
+10,1250000,Zürich,ill
+3.5,950,Oslo,well
+4,2100,Zürich,ill
+"""
+ROWS = list(csv.reader(io.StringIO(CLEAN)))
+
+
+def written(rows, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def respelt(change, **dialect):
+    return written([ROWS[0], *([*map(change, row[:2]), *row[2:]] for row in ROWS[1:])], **dialect)
+
+
+def grouped(cell):
+    return cell and f"{float(cell):,.2f}"
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, name="data.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def spec(save):
+    return describe(Reading(), save(CLEAN, "validation.csv"))
+
+
+def test_features_are_what_scikit_learn_makes_of_the_validation_file(tmp_path):
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    held, own = patients(200, 0), patients(50, 1)
+    held.to_csv(tmp_path / "held.csv")
+    own.to_parquet(tmp_path / "own.parquet")
+    spec = describe(Reading(label="outcome", ignore="cost"), tmp_path / "held.csv")
+    samples = read_samples(spec, tmp_path / "own.parquet")
+    numbers = StandardScaler().fit(held[["age", "weight"]]).transform(own[["age", "weight"]])
+    cities = OneHotEncoder().fit(held[["city"]]).transform(own[["city"]]).toarray()
+    expected = np.column_stack([np.nan_to_num(numbers), own.weight.isna(), cities, np.zeros(50)])
+    np.testing.assert_allclose(samples.x, expected, atol=0.02)
+    assert [spec.classes[number] for number in samples.y] == list(own.outcome)
+
+
+SAVED = {
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "tabs": written(ROWS, delimiter="\t"),
+    "all quoted": written(ROWS, quoting=csv.QUOTE_ALL),
+    "decimal commas": respelt(lambda cell: cell.replace(".", ","), delimiter=";"),
+    "thousands": respelt(grouped),
+    "German": respelt(lambda cell: grouped(cell).translate(str.maketrans(",.", ".,")), delimiter=";"),
+    "money": respelt(lambda cell: grouped(cell) and "€ " + grouped(cell).replace("-", "−")),
+    "a title": "Patients, spring\n\nlabel\n" + CLEAN,
+    "empty rows": CLEAN.replace("well\n", "well\n\n,,,\n"),
+    "capitals and spaces": CLEAN.upper().replace(",", " , "),
+    "N/A": CLEAN.replace("\n,800", "\nN/A,800"),
+    "a repeated header": CLEAN.replace("10,", "dose,income,city,label\n10,"),
+    "an index and a trailing separator": written([at or "", *row, ""] for at, row in enumerate(ROWS)),
+    "decomposed accents": CLEAN.replace("ü", "u\u0308"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_as_people_save_it_reads_like_the_clean_one(form, spec, save):
+    clean, path = read_samples(spec, save(CLEAN, "clean.csv")), save(SAVED[form])
+    for rules in (spec, describe(Reading(), path)):
+        samples = read_samples(rules, path)
+        np.testing.assert_array_equal(samples.x, clean.x)
+        np.testing.assert_array_equal(samples.y, clean.y)
+
+
+def test_a_client_may_lack_a_class_reorder_its_columns_and_have_new_categories(spec, save):
+    path = save("Label,note,city,income,dose\nwell,x,Zürich,800,4\nwell,y,Lima,800,\nwell,z,,800,4\n")
+    samples = read_samples(spec, path)
+    assert samples.y.tolist() == [1, 1, 1]
+    assert samples.x[:, 1].tolist() == [0, 1, 0]
+    assert samples.x[:, 3:].tolist() == [[0, 1, 0], [0, 0, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("3.5", "about 3"), "row 6, column 'dose': 'about 3' is not a number"),
+        ("Title\n\n" + CLEAN.replace("3.5", "inf"), "row 8, column 'dose': 'inf' is not a number"),
+        (CLEAN.replace("3.5", "1e99"), "beyond the limit"),
+        (CLEAN.replace("3.5", '"3,5"'), "'3,5' does not have the decimal mark"),
+        ("dose;income;city;label\n1;1.200;Oslo;ill\n", "'1.200' may have a decimal mark or a thousands"),
+        ('dose,income,city,label\n1,"1,200",Oslo,ill\n', "'1,200' may have a decimal mark or a thousands"),
+        (CLEAN.replace("950,Oslo,well", "950,Oslo,dead"), "row 6, column 'label': 'dead' is not one of"),
+        (CLEAN.replace("950,Oslo,well", "950,Oslo,"), "row 6, column 'label': '' is no label"),
+        (CLEAN.replace("income", "incomes"), "no column 'income'; is it 'incomes'"),
+        (written([*row, row[0]] for row in ROWS), "2 columns named 'dose'"),
+        (CLEAN.replace("Oslo", "OSL").replace("Zürich", "ZRH"), "'OSL' is not one of the categories"),
+        (CLEAN.replace("950,", "950,1,"), "line 6"),
+        (CLEAN + "Total,1290050,,ill\n", "row 8 is a row of totals"),
+        ("dose,income,city,label\n", "no rows"),
+        ("", "cannot read"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_the_file_and_the_cause(text, cause, spec, save):
+    with pytest.raises(InputError, match=cause) as caught:
+        read_samples(spec, save(text))
+    assert "data.csv" in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_named_and_not_guessed(encoding, spec, save):
+    with pytest.raises(InputError, match="not UTF-8"):
+        read_samples(spec, save(CLEAN, encoding=encoding))
+
+
+def test_nothing_of_a_single_row_is_in_the_spec(tmp_path):
+    table = patients(60, 0).assign(seen="2024-03-01")
+    table.loc[0, ["city", "age"]] = "Tristan da Cunha", 117
+    table.to_csv(tmp_path / "held.csv", index=False)
+    spec = describe(Reading(label="outcome"), tmp_path / "held.csv")
+    assert [column.name for column in spec.inputs.columns] == ["age", "weight", "city", "cost"]
+    assert spec.inputs.columns[2].categories == ("lima", "oslo", "zürich")
+    assert spec.inputs.columns[0].scale.mean == f"{table.age.mean():.3g}"
+
+
+def test_the_labels_decide_the_task_or_ask(tmp_path):
+    table = patients(100, 0)
+    table.to_csv(path := tmp_path / "held.csv", index=False)
+    spec = describe(Reading(label="cost"), path)
+    assert (spec.kind, spec.classes) == ("regression", ("cost",))
+    np.testing.assert_allclose(
+        spec.target.scale.undo(read_samples(spec, path).y / TARGET_UNIT), table.cost, atol=0.01
+    )
+    with pytest.raises(InputError, match="--task classification or --task regression"):
+        describe(Reading(label="age"), path)
+    ages = describe(Reading(label="age", task="classification"), path).classes
+    assert ages == tuple(map(str, sorted(set(table.age))))
+    with pytest.raises(InputError, match=r"--label .* 'patient', 'age'"):
+        describe(Reading(), path)
+
+
+def test_listed_classes_keep_their_order_and_need_not_be_in_the_validation_file(save):
+    spec = describe(Reading(classes=["well", "dead", "ill"]), save(CLEAN))
+    assert read_samples(spec, save(CLEAN.replace("ill", "Dead."))).y.tolist() == [1, 0, 0, 1, 0, 1]
+
+
+def test_numbers_can_be_codes(save):
+    spec = describe(Reading(categorical="ward"), save("ward,y\n" + "10,0\n2.0,1\n" * 3))
+    assert read_samples(spec, save("ward,y\n2,1.0\n10,0\n")).x.tolist() == [[0, 1, 0], [1, 0, 0]]
+
+
+def test_a_lone_column_of_prose_is_the_input_and_a_repeated_name_stays_private(tmp_path):
+    table = pd.concat([notes(40, 0), pd.DataFrame({"text": ["Ada saw Ada and\nAda, Ada"], "label": "tool"})])
+    table.to_csv(path := tmp_path / "held.csv", index=False)
+    words = (spec := describe(Reading(length=9), path)).inputs
+    assert "barn" in words.vocabulary
+    assert "ada" not in words.vocabulary
+    rows, x = read_inputs(spec, path)
+    assert len(rows) == 41
+    first = [words.vocabulary[int(token) - 1 - words.spare] for token in x[0] if token]
+    assert first == table.text.iloc[0].split()
+    assert 1 <= x[-1, 0] == x[-1, 2] <= words.spare

@@ -1,0 +1,92 @@
+import re
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from cli.train import train
+from fl_core.errors import InputError
+from fl_core.readers.options import Reading
+from ledger.chain.rules import PRESETS
+from ledger.run.config import RULE_KEYS, Config, make_config, read_toml
+from tests.running import ROOT, ledger
+
+KEYS = {*Config.model_fields, *RULE_KEYS, "out"} - {"rules"}
+OWN = {"client": {"a": "a.csv"}, "validation": "v.csv"}
+
+
+def test_a_key_changes_its_preset_and_nothing_else():
+    rules = make_config(
+        {"preset": "DPVS-ET", "scoring": {"pruning": {"selection": "random"}}, "epochs": 2}
+    ).rules
+    pruning = rules.scoring.pruning
+    assert (pruning.mode, pruning.selection, pruning.keep) == ("et", "random", (Decimal("0.1"),))
+    assert (rules.training.epochs, rules.aggregation.norm_bound) == (2, 0)
+
+
+def test_the_presets_all_differ():
+    assert len({make_config({"preset": preset}).rules for preset in PRESETS}) == len(PRESETS)
+
+
+@pytest.mark.parametrize(
+    ("budget", "currency", "minor"), [("10000.00", "usd", 10**6), (500, "JPY", 500), ("1.234", "KWD", 1234)]
+)
+def test_a_budget_is_whole_minor_units(budget, currency, minor):
+    assert make_config({"budget": budget, "currency": currency}).rules.payout.budget_minor == minor
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"runds": 3}, "did you mean rounds"),
+        ({"scoring": {"pruning": {"warmup": 1}}}, r"did you mean scoring\.pruning\.warm_up"),
+        ({"rounds": 0}, "^rounds: "),
+        ({"pay_by": "luck"}, "^pay_by: "),
+        ({"rounds": 3, "score_every": 4}, "none of 3 rounds is scored"),
+        ({"preset": "fedcm", "pay_by": "shapley"}, "estimator is none"),
+        ({"budget": "1.000", "currency": "EUR"}, "more decimal places"),
+        ({"budget": "1,000"}, "must be digits"),
+        ({"currency": "DOGE"}, "ISO 4217"),
+        ({"sizes": [1, 2]}, "sizes needs the partition sdds"),
+        ({"validation": "v.csv"}, "needs both"),
+        ({"label": "outcome"}, "label goes with own data"),
+        (OWN | {"partition": "nlss"}, "partition goes with a built-in dataset"),
+        (OWN | {"client": {"a": "a.csv", "rounds": 3}}, r"put it above \[client\]"),
+        (OWN | {"client": {"a\x1b": "a.csv"}}, "printable"),
+    ],
+)
+def test_a_mistake_is_named(keys, cause):
+    with pytest.raises(InputError, match=cause):
+        make_config(keys)
+
+
+def test_paths_are_relative_to_the_file(tmp_path):
+    (path := tmp_path / "run.toml").write_text(
+        'validation = "v.csv"\nmodel = "net.py:make"\nlearning-rate = 0.1\n[client]\nst-annes = "/a.csv"'
+    )
+    config = make_config(read_toml(path))
+    assert (config.validation, config.model) == (tmp_path / "v.csv", f"{tmp_path}/net.py:make")
+    assert (config.client, config.rules.training.learning_rate) == (
+        {"st-annes": Path("/a.csv")},
+        Decimal("0.1"),
+    )
+
+
+def test_init_writes_a_file_that_works_and_never_replaces_one(tmp_path):
+    path = tmp_path / "ledger.toml"
+    assert ledger("init", path).status == 0
+    assert make_config(read_toml(path)) == make_config({})
+    shown = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[)", "", path.read_text()))
+    assert shown.keys() == KEYS
+    built_in = {"dataset", "data_dir", "train_samples", "clients", "partition", "sizes", "skew", "alpha"}
+    for other in (built_in, {*OWN, *Reading.model_fields}):
+        make_config({key: value for key, value in shown.items() if key not in {*other, "out"}})
+    path.write_text("mine")
+    assert (ledger("init", path).status, path.read_text()) == (2, "mine")
+
+
+def test_each_flag_is_a_key_and_each_key_is_documented():
+    assert {option.name for option in train.params} - KEYS <= {"config", "resume", "verbose", "help"}
+    manual = (ROOT / "docs/training.md").read_text()
+    assert [key for key in sorted(KEYS) if not re.search(rf"`\[?{key}\b", manual)] == []
