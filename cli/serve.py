@@ -1,5 +1,6 @@
 """`ledger serve` and `ledger token`."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,7 @@ def serve(runs: tuple[Path, ...], **given: Any) -> None:
     settings = server.Settings(**given)
     click.echo("checking the blocks", err=True)
     with server.prepare(runs, settings) as service:
+        gc.freeze()  # a long ledger's objects would make each full collection stall a request
         click.echo("\n".join(service.urls))
         if service.sign_in:
             click.echo(f"To sign in as an auditor until the server stops: {service.sign_in}", err=True)

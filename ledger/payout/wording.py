@@ -59,7 +59,7 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
     """Why a member gets its amount, as labelled lines."""
     conduct = payee.conduct
     pots = sorted(zip(payee.by_pot, report.pot_names, strict=True), key=lambda pair: -pair[0])
-    by_class = [("By class", _listed([f"{name}: {part:.1%} of the pot" for part, name in pots if part]))]
+    by_class = [("Part of each pot", _listed([f"{name}: {part:.1%}" for part, name in pots if part]))]
     changes = [f"{CHANGES[action]} {_after(number)}" for number, action in conduct.changes]
     return [
         ("Owed", sum_of(report, payee.amount_minor)),

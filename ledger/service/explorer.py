@@ -34,6 +34,8 @@ _TEMPLATES.filters.update(
     shell=shlex.quote,
     by_member=lambda entries: {entry.member: entry for entry in entries},
 )
+for _name in _TEMPLATES.list_templates():  # compiled now, so that no first visitor waits
+    _TEMPLATES.get_template(_name)
 
 router = APIRouter(include_in_schema=False)
 PageNumber = Annotated[int, Query(ge=1)]

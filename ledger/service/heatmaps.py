@@ -9,7 +9,6 @@ from PIL import Image
 
 from contrib.meter import UNIT
 from fl_core.exact import Floats
-from ledger.chain.blocks import Round
 from ledger.run.snapshots import Snapshot, read_snapshot
 from ledger.service.view import View
 from ledger.sources.source import Source
@@ -40,9 +39,9 @@ def draw(source: Source, view: View, height: int) -> HeatMaps:
     for earlier in range(height, 0, -1):
         if sum(len(each.judge) for each in snapshots) >= most:
             break
-        if isinstance(block := view.log.block(earlier), Round):
-            snapshots.insert(0, read_snapshot(source, block, samples))
-            first_round = block.round
+        if (outline := view.log.outlines[earlier])["type"] == "round":
+            snapshots.insert(0, read_snapshot(source, view.log.header(earlier), samples))
+            first_round = outline["round"]
     pruned, judge, confidence = (
         np.concatenate([rows[-most:] for rows in field])[-most:] for field in zip(*snapshots, strict=True)
     )

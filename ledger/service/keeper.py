@@ -59,7 +59,8 @@ class Keeper:
                 self.damage = finding
             except Exception as error:  # pages must not go on as if the run were still being checked
                 self.damage = damaged(error.strerror if isinstance(error, OSError) else repr(error))
-            self.ready.set()
+            if self.damage:
+                self.ready.set()
             if self._stop.wait(PAUSE if self.hashed == len(self._log.hashes) else 0.01):
                 return
 
@@ -111,9 +112,10 @@ class Keeper:
         self.view = View(self._log, chain.size, report, seats, note)
 
     def _hash_blobs(self, folder: Folder) -> None:
-        """For a moment only, so that new blocks do not wait."""
+        """For a moment only, so that new blocks do not wait, and with rests, so that requests do not."""
         until = time.monotonic() + PAUSE
         while self._chain and self.hashed < len(self._log.hashes) and time.monotonic() < until:
+            start = time.thread_time()
             try:
                 self.sound += len(read_blobs(folder, self._log.block(self.hashed), self._chain))
             except Unproven:
@@ -122,3 +124,4 @@ class Keeper:
                 finding.block = self.hashed
                 raise
             self.hashed += 1
+            self._stop.wait(min(3 * (time.thread_time() - start), PAUSE))

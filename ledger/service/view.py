@@ -2,10 +2,13 @@
 
 import os
 import tempfile
+import threading
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgpack
 
 from ledger.audit.inspection import round_figures
 from ledger.audit.receipts import Receipt, receipt_for
@@ -50,6 +53,17 @@ class Log:
     def block(self, height: int) -> Block:
         return decode(self.signed(height).body)
 
+    def header(self, height: int) -> Round:
+        """A round whose lists are left as plain data, which is many times quicker than `block`."""
+        return Round.model_construct(**msgpack.unpackb(self.signed(height).body))
+
+    def part(self, height: int, member: str) -> Round:
+        """A round with only that member's entries."""
+        fields = msgpack.unpackb(self.signed(height).body)
+        for name in ("absent", "updates", "scores"):
+            fields[name] = [entry for entry in fields[name] if entry["member"] == member]
+        return Round.model_validate(fields)
+
     def page(self, heights: range, most_bytes: int) -> range:
         """As many of those blocks as fit, and at least one."""
         first = self._ends[heights.start] if heights else 0
@@ -66,10 +80,16 @@ class View:
     #: The coordinator's signed checkpoint of these blocks, if the run folder holds it.
     note: str | None
     _downloads: dict[str, bytes] = field(default_factory=dict)
+    _rendering: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def hashes(self) -> list[bytes]:
         return self.log.hashes[: self.size]
+
+    @property
+    def owners(self) -> dict[bytes, str]:
+        """Of the members' current keys."""
+        return {seat.key: name for name, seat in self.seats.items()}
 
     def turns(self, member: str) -> list[int]:
         return [height for height in self.log.turns.get(member, ()) if height < self.size]
@@ -85,6 +105,8 @@ class View:
         )
 
     def download(self, form: str) -> bytes:
-        if form not in self._downloads:
-            self._downloads[form] = formats.render(self.report, form)
-        return self._downloads[form]
+        """Rendered once, however many ask at a time."""
+        with self._rendering:
+            if form not in self._downloads:
+                self._downloads[form] = formats.render(self.report, form)
+            return self._downloads[form]

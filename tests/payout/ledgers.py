@@ -35,6 +35,8 @@ class MadeUp:
 
     def __init__(self, folder, store, names, classes, rules):
         self._folder = folder
+        #: Digests to record in place of made-up ones, by field.
+        self.digests = {}
         self._store, self._random, self.signer = store, random.Random(0), Home().signer()
         Home().trust(self.signer.public)
         self._keys = {name: member_key(name) for name in names}
@@ -119,7 +121,7 @@ class MadeUp:
             seed=round_seed(secret, admitted),
             commitment=statements.commitment(digest("secret", call.round + 1)),
             **{
-                key: digest(key, call.round)
+                key: self.digests.get(key, digest(key, call.round))
                 for key in ("model", "pruned", "judge", "confidence", "measurements")
             },
             scores=[self._scores(update.member, clipped, worth) for update in admitted],
@@ -154,7 +156,8 @@ def made_up(folder, names=NAMES, classes=CLASSES, *, rounds=4, fraction="1", **p
     money = {"budget_minor": 1_000_000, "currency": "USD"} | payout
     with ExitStack() as held:
         rules = {"rounds": rounds, "training": {"fraction": fraction}, "payout": money}
-        yield MadeUp(folder, Store(folder, held), names, classes, rules)
+        (store := Store(folder, held))._db.execute("PRAGMA synchronous=OFF")
+        yield MadeUp(folder, store, names, classes, rules)
 
 
 def finished(folder, *arguments, rounds=4, **options):

@@ -188,7 +188,7 @@ def test_a_run_in_which_nobody_earned_is_all_unallocated(tmp_path, form):
 
 def test_a_task_with_one_pot_has_no_table_of_classes(tmp_path):
     page = Page(pay(finished(tmp_path / "run", classes=()), "--format", "html").out)
-    assert not page.texts & {"Who improved which class", "By class"}
+    assert not page.texts & {"Who improved which class", "Part of each pot"}
 
 
 def test_the_charts_of_a_long_unfinished_run_reach_its_last_round(tmp_path):
