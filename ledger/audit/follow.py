@@ -13,6 +13,7 @@ from ledger.audit.verify import verify
 from ledger.chain.blocks import Block
 from ledger.chain.errors import Invalid, Unproven
 from ledger.chain.state import Chain
+from ledger.sources.lapses import rollback, unserved
 from ledger.sources.locate import stamp
 
 PAUSE = 2.0  # seconds between looks at the source
@@ -50,12 +51,12 @@ def follow(
         if (mark := _wait(location, mark if chain else None, deadline)) is None:
             audit.findings = [finding for finding in audit.findings if finding.check != "range"]
             if seen.size:
-                audit.findings.append(Unproven("stalled", f"no new block came for {patience:g} seconds"))
+                audit.notes.append(f"No new block came for {patience:g} seconds.")
             return audit
         try:
             audit = _step(location, anchors, scope, seen)
         except InputError as error:  # the server went away between two requests
-            audit = Audit(scope.level, [Unproven("server", str(error))])
+            audit = Audit(scope.level, [unserved(str(error))])
     return audit
 
 
@@ -74,8 +75,7 @@ def _step(location: str | Path, anchors: Anchors, scope: Scope, seen: _Seen) -> 
 def _check(location: str | Path, anchors: Anchors, scope: Scope, seen: _Seen) -> Audit:
     audit = verify(location, anchors, scope, observer=seen)
     if audit.chain and audit.chain.size < seen.size:
-        message = f"it had {seen.size} blocks, and now has {audit.chain.size}"
-        audit.findings.insert(0, Invalid("rollback", message, block=audit.chain.size))
+        audit.findings.insert(0, rollback(seen.size, audit.chain.size))
     return audit
 
 

@@ -84,16 +84,16 @@ class Keeper:
         known, height, stored = len(self._log.hashes), start, folder.blocks(start)
         for signed in islice(stored, known - start):
             if signed != self._log.signed(height):
-                raise Invalid("changed", "it is not the block that was stored here before", block=height)
+                raise damaged(f"block {height} is not the one that was stored here before")
             height += 1
         if height < known:
-            raise Invalid("rollback", f"the run had {known} blocks, and has lost some")
+            raise damaged(f"it had {known} blocks, and has lost some")
         for signed in stored:
             if self._stop.is_set():
                 return
             self._take(signed)
         if (chain := self._chain) is None:
-            raise Invalid("empty", "the ledger has no blocks", block=0)
+            raise damaged("it has no blocks")
         if not self.view or self.view.size < chain.size:
             self._publish(chain, signed_checkpoint(folder, chain))
 

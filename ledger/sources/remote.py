@@ -28,6 +28,7 @@ from ledger.chain.rules import MAX_ROUNDS
 from ledger.chain.state import Chain
 from ledger.sources.address import Address
 from ledger.sources.kept import Kept
+from ledger.sources.lapses import rollback, unserved
 from ledger.sources.source import MAX_BLOB_BYTES, blobs_of, damaged
 from ledger.sources.transfer import Refused, Transfer
 
@@ -68,13 +69,12 @@ class Remote:
                 yield signed
                 tree.append(sha256(signed.body))
                 if tree.size == promised.size and tree.root() != promised.root:
-                    raise self._conflict("fork", f"the server's checkpoint is of {tree.size} other blocks")
+                    raise self._fork(f"the server's checkpoint is of {tree.size} other blocks", tree.size - 1)
             if tree.size > self._have:
                 self._kept.add_blocks(tree.size - len(page), page)
                 self._have = tree.size
         if tree.size > promised.size:
-            cause = f"the server offers {promised.size} blocks, and {tree.size} were fetched before"
-            raise self._conflict("rollback", cause)
+            raise rollback(tree.size, promised.size, f"; {self._kept.add_conflict(self._note)}")
         self._kept.add_checkpoint(promised.size, self._note)
 
     def blob(self, digest: bytes) -> Bytes | None:
@@ -82,7 +82,7 @@ class Remote:
 
         def download(file: IO[bytes]) -> None:
             if self._denied:
-                raise Unproven("evidence", self._denied)
+                raise unserved(self._denied)
             self._transfer.append(f"api/runs/{self._run}/blobs/{digest.hex()}", file, most)
 
         try:
@@ -93,7 +93,7 @@ class Remote:
             if refusal.status not in (401, 403):
                 raise self._finding(refusal) from refusal
             self._denied = "the server gives blobs only for an auditor's token; pass one with --token-file"
-            raise Unproven("evidence", self._denied) from refusal
+            raise unserved(self._denied) from refusal
 
     def checkpoint(self, size: int) -> str | None:
         self._open()
@@ -121,9 +121,9 @@ class Remote:
         try:
             self._promised: Checkpoint = open_checkpoint(self._note, self._first.note_key)
         except ValueError as error:
-            raise Invalid("checkpoint", f"the server's checkpoint cannot be used: {error}") from error
+            raise damaged(f"the server's checkpoint cannot be used: {error}") from error
         if not 0 < self._promised.size <= _MOST_BLOCKS:
-            raise Invalid("checkpoint", f"the server's checkpoint is of {self._promised.size} blocks")
+            raise damaged(f"the server's checkpoint is of {self._promised.size} blocks")
         self._opened = True
 
     def _pages(self) -> Iterator[list[Signed]]:
@@ -134,7 +134,7 @@ class Remote:
         while (left := self._promised.size - height) > 0:
             first, *page = self._page(height - 1, min(left + 1, PAGE_BLOCKS))
             if first.body != last.body:
-                raise self._conflict("fork", f"the server's block {height - 1} is not the one fetched before")
+                raise self._fork("the server's block is not the one fetched before", height - 1)
             page = page or self._page(height, 1)
             yield page
             height, last = height + len(page), page[-1]
@@ -176,8 +176,8 @@ class Remote:
     def _index(self, signed: Signed) -> None:
         self._limits |= {ref.digest: ref.most_bytes for ref in blobs_of(decode(signed.body), self._first)}
 
-    def _conflict(self, check: str, cause: str) -> Invalid:
-        return Invalid(check, f"{cause}; {self._kept.add_conflict(self._note)}")
+    def _fork(self, cause: str, height: int) -> Invalid:
+        return Invalid("fork", f"{cause}; {self._kept.add_conflict(self._note)}", block=height)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -186,7 +186,7 @@ class Remote:
         except Refused as refusal:
             raise self._finding(refusal) from refusal
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise Unproven("server", f"{self._address} does not answer as `ledger serve` does") from error
+            raise unserved(f"{self._address} does not answer as `ledger serve` does") from error
 
     def _finding(self, refusal: Refused) -> Invalid | Unproven:
         excuse = ""
@@ -196,8 +196,8 @@ class Remote:
             return damaged(f"the server calls it damaged{excuse}")
         if refusal.status == 401:
             cause = "does not accept the token" if self._address.token else "needs a token"
-            return Unproven("server", f"{self._address} {cause}; pass one with --token-file or LEDGER_TOKEN")
-        return Unproven("server", f"{self._address} answers with status {refusal.status}{excuse}")
+            return unserved(f"{self._address} {cause}; pass one with --token-file or LEDGER_TOKEN")
+        return unserved(f"{self._address} answers with status {refusal.status}{excuse}")
 
 
 def _parse(address: Address) -> tuple[httpx.URL, str]:

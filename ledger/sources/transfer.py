@@ -10,7 +10,7 @@ import anyio
 import httpx
 from anyio.from_thread import start_blocking_portal
 
-from ledger.chain.errors import Unproven
+from ledger.sources.lapses import unserved
 
 #: Seconds that a reply may stall, and the bytes a second that it must average after that.
 PATIENCE, SLOWEST = 20.0, 16 * 2**10
@@ -70,7 +70,7 @@ class Transfer:
                 time.sleep(pauses.pop(0))
             else:
                 self._given_up = f"gave up on {self._client.base_url}: {cause}"
-        raise Unproven("server", self._given_up)
+        raise unserved(self._given_up)
 
     async def _attempt(
         self, path: str, query: dict[str, Any], out: IO[bytes], most: int, resume: bool
