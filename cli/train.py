@@ -51,13 +51,11 @@ from fl_core.errors import InputError
 @click.option("--base-fee", metavar="SHARE", help="The part of the budget that is split equally. Default: 0.")
 def train(config: Path | None, resume: bool, **flags: Any) -> None:
     """Train every client on this machine, and record every round."""
-    from ledger.run.config import make_config, read_toml
+    from ledger.run.config import make_config, read_toml, rooted
 
-    keys = (read_toml(config) if config else {}) | {
-        key: value for key, value in flags.items() if value not in (None, ())
-    }
-    if flags["client"]:
-        keys["client"] = _named_paths(flags["client"])
+    flags["client"] = _named_paths(flags["client"])
+    given = {key: value for key, value in flags.items() if value not in (None, (), {})}
+    keys = (read_toml(config) if config else {}) | rooted(given, Path())
     if not isinstance(out := keys.pop("out", None), str | Path):
         raise InputError("say with --out which run folder to make")
     if not resume:

@@ -25,9 +25,13 @@ class _Display(Watcher):
         self._bar, self._task, self._rounds = bar, bar.add_task("preparing", total=None), 0
 
     def prepared(self, simulation: Simulation) -> None:
-        if simulation.config.client:
+        if held_out := simulation.config.validation:
+            from fl_core.readers.files import unused_columns
+
             sizes = [f"{name} {len(client.data)}" for name, client in simulation.clients.items()]
             self._say(_reading(simulation.charter.data))
+            if unused := unused_columns(simulation.charter.data, held_out):
+                self._say(f"columns left out: {_some(unused)}")
             self._say(f"samples: validation {len(simulation.charter.validation)}, {_some(sizes)}")
         if simulation.fresh:
             self._say(f"not taken from the starting weights: {_some(simulation.fresh)}")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fl_core.errors import InputError
 from fl_core.preprocessing import Arrays, DataSpec, Images, Inputs, Numbers, Table, scales_of, standardise
-from fl_core.samples import Samples
+from fl_core.samples import USUAL_VALIDATION_SAMPLES, Samples
 
 Raw = tuple[NDArray[Any], NDArray[Any]]
 #: Training and held-out samples, the classes, and a table's columns.
@@ -39,7 +39,12 @@ class Dataset:
 
 
 def load_dataset(
-    name: str, folder: Path | None = None, *, seed: int = 0, train: int | None = None, validation: int = 2000
+    name: str,
+    folder: Path | None = None,
+    *,
+    seed: int = 0,
+    train: int | None = None,
+    validation: int = USUAL_VALIDATION_SAMPLES,
 ) -> Dataset:
     """Load at most `train` training and `validation` validation samples, drawn by the seed."""
     if name not in DATASETS:
@@ -47,7 +52,7 @@ def load_dataset(
     if folder is not None and not folder.is_dir():
         raise InputError(f"the data folder {folder} does not exist")
     (x, y), (held_x, held_y), classes, columns = DATASETS[name](folder)
-    scales = scales_of(held_x[:2000])
+    scales = scales_of(held_x[:USUAL_VALIDATION_SAMPLES])
     inputs: Inputs = Arrays(shape=x.shape[1:], scales=scales)
     if columns:
         pairs = zip(columns, scales, strict=True)

@@ -150,6 +150,23 @@ def try_training(module: nn.Module, task: Task, samples: Samples) -> None:
         raise InputError(f"the model cannot be trained: {error}") from error
 
 
+def try_replaying(module: nn.Module, samples: Samples) -> None:
+    """An auditor measures any sample again, in any batch and in float64, and must find the same outputs."""
+    x, precise = torch.tensor(samples.x[:4]).double(), copy.deepcopy(module).cpu().double().eval()
+    try:
+        with torch.no_grad(), repeatable(0, x.device):
+            among_more, apart = precise(x.clone())[:2], precise(x[:2].clone())
+    except Exception as error:  # the model's own code may raise anything
+        raise InputError(
+            f"the model must also run in float64, so it cannot call .float(): {error}"
+        ) from error
+    if not torch.allclose(among_more, apart, rtol=1e-6, atol=1e-6, equal_nan=True):
+        raise InputError(
+            "in evaluation mode the model's outputs are random, or depend on the rest of the batch, "
+            "so no audit could repeat them"
+        )
+
+
 class Hollow(TorchFunctionMode):
     """A built-in model that is made in this context has parameters that take no memory, whatever its size.
 

@@ -14,6 +14,8 @@ from fl_core.tensorfile import Bytes, frame
 #: A regression's standardised targets are whole multiples of 1/TARGET_UNIT, no larger than MAX_TARGET.
 TARGET_UNIT = 2**16
 MAX_TARGET = 2**20
+#: Built-in datasets and running text are cut to this many validation samples, unless the user says otherwise.
+USUAL_VALIDATION_SAMPLES = 2000
 
 
 @dataclass(frozen=True, eq=False)

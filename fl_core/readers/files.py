@@ -16,7 +16,7 @@ from fl_core.readers.columns import Column
 from fl_core.readers.labels import describe_labels, encode_labels
 from fl_core.readers.options import Reading
 from fl_core.readers.sheets import Sheet
-from fl_core.samples import Samples
+from fl_core.samples import USUAL_VALIDATION_SAMPLES, Samples
 from fl_core.schema import explain
 
 _TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".txt")
@@ -67,6 +67,23 @@ def read_samples(spec: DataSpec, path: Path) -> Samples:
     if isinstance(inputs, Table):
         tables.check_categories(inputs, sheet)
     return Samples(_encode_sheet(inputs, sheet), y)
+
+
+def read_validation(spec: DataSpec, path: Path, most: int | None, seed: int) -> Samples:
+    """At most `most` samples, drawn by the seed. By default only running text is cut."""
+    samples = read_samples(spec, path)
+    most = most or (USUAL_VALIDATION_SAMPLES if spec.kind == "next-word" else len(samples))
+    if most >= len(samples):
+        return samples
+    return samples.take(np.random.default_rng([seed, 1]).permutation(len(samples))[:most])
+
+
+def unused_columns(spec: DataSpec, path: Path) -> list[str]:
+    """Those of the validation table that are neither an input nor the label."""
+    if spec.label is None:
+        return []
+    used = [spec.label, *columns_of(spec.inputs)]
+    return [column.name for column in _sheet(path, used).columns if column.name not in used]
 
 
 def read_inputs(spec: DataSpec, path: Path) -> tuple[list[str], NDArray[np.float32]]:

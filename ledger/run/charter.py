@@ -9,7 +9,7 @@ from torch import nn
 from fl_core.admission import find_defect
 from fl_core.errors import InputError
 from fl_core.freezing import split_layout
-from fl_core.models import ModelFile, try_model, try_training
+from fl_core.models import ModelFile, try_model, try_replaying, try_training
 from fl_core.modules import capture
 from fl_core.preprocessing import DataSpec
 from fl_core.samples import Samples
@@ -47,6 +47,7 @@ class Charter:
         if not moving.layout.layers:
             raise InputError("every parameter of the model is frozen, so there is nothing to train")
         try_training(self.module, task_of(self.data), self.validation)
+        try_replaying(self.module, self.validation)
         for weights in (moving, frozen):
             if defect := find_defect(weights.data, weights.layout):
                 raise InputError(f"the starting weights are unusable: {defect}")

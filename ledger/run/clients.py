@@ -11,14 +11,11 @@ from fl_core.errors import InputError
 from fl_core.misbehaviour import FACTOR, Tampering
 from fl_core.partitions import partition, randomise_labels
 from fl_core.preprocessing import DataSpec
-from fl_core.samples import Samples
+from fl_core.samples import USUAL_VALIDATION_SAMPLES, Samples
 from ledger.chain.blocks import Member
 from ledger.chain.keys import Signer, sha256
 from ledger.run.config import Config
 from ledger.run.member import Identity
-
-#: Built-in datasets and running text are cut to this many validation samples, unless the user says otherwise.
-_VALIDATION_SAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ def load_holdings(config: Config) -> Holdings:
         config.data_dir,
         seed=config.seed,
         train=config.train_samples,
-        validation=config.validation_samples or _VALIDATION_SAMPLES,
+        validation=config.validation_samples or USUAL_VALIDATION_SAMPLES,
     )
     shards = partition(
         dataset.train,
@@ -71,15 +68,10 @@ def load_holdings(config: Config) -> Holdings:
 
 
 def _own_data(config: Config, held_out: Path) -> Holdings:
-    from fl_core.readers.files import describe, read_samples
+    from fl_core.readers.files import describe, read_samples, read_validation
 
     spec = describe(config, held_out)
-    validation = read_samples(spec, held_out)
-    most = config.validation_samples or (_VALIDATION_SAMPLES if spec.kind == "next-word" else len(validation))
-    if most < len(validation):
-        validation = validation.take(
-            np.random.default_rng([config.seed, 1]).permutation(len(validation))[:most]
-        )
+    validation = read_validation(spec, held_out, config.validation_samples, config.seed)
     clients = {}
     for name, path in sorted(config.client.items()):
         if path.resolve() == held_out.resolve():

@@ -118,6 +118,7 @@ def start(
     members: Mapping[str, int],
     validation: str | Path | tuple[ArrayLike, ArrayLike],
     *,
+    validation_samples: int | None = None,
     model: str | None = None,
     weights: str | Path | None = None,
     freeze: Sequence[str] = (),
@@ -133,7 +134,9 @@ def start(
         )
     if isinstance(validation, str | Path):
         spec = files.describe(validated(Reading, reading), Path(validation))
-        samples = files.read_samples(spec, Path(validation))
+        samples = files.read_validation(spec, Path(validation), validation_samples, seed)
+    elif validation_samples:
+        raise InputError("validation_samples goes with a path; a pair (x, y) is used whole")
     else:
         spec, samples = _as_they_are(*validation, validated(Reading, reading | {"standardise": False}))
     named, settings = name_or_file(model) if model else usual_model(spec), Settings(device=device)

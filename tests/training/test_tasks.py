@@ -62,6 +62,7 @@ def test_every_run_verifies_on_another_cpu(runs):
 
 
 def test_progress_speaks_in_each_task_s_terms(runs):
+    assert "columns left out: patient, cost" in runs["table"][2]
     assert "RMSE" in runs["regression"][2]
     loss = ledger("show", runs["gru"][0], "--json").json["history"][3]["loss"]
     assert f"perplexity {math.exp(loss):.1f}" in runs["gru"][2]

@@ -48,6 +48,8 @@ def test_a_run_or_another_folder_is_never_overwritten(tmp_path):
         (["--model", "net.py:narrow"], "cannot take samples of shape (8,)"),
         (["--model", "net.py:wide"], "outputs of shape (5,)"),
         (["--model", "net.py:untrainable"], "cannot be trained"),
+        (["--model", "net.py:single"], "must also run in float64"),
+        (["--model", "net.py:mixing"], "depend on the rest of the batch"),
         (["--weights", "net.py"], "as safetensors"),
         (["--freeze", "fc"], "nothing in the model matches 'fc'"),
         (["--freeze", "*"], "nothing to train"),
@@ -59,6 +61,10 @@ def test_an_error_comes_before_anything_is_written(flags, cause, tmp_path, monke
     (tmp_path / "net.py").write_text(
         "from torch import nn\n"
         "narrow, wide = lambda: nn.Linear(3, 2), lambda: nn.Linear(8, 5)\n"
+        "mixing = lambda: nn.Sequential(nn.Linear(8, 2), nn.BatchNorm1d(2, track_running_stats=False))\n"
+        "class single(nn.Linear):\n"
+        "    def __init__(self): super().__init__(8, 2)\n"
+        "    def forward(self, x): return super().forward(x.float())\n"
         "class untrainable(nn.Linear):\n"
         "    def __init__(self): super().__init__(8, 2)\n"
         "    def forward(self, x): return (super().forward(x), x) if self.training else super().forward(x)\n"
