@@ -1,0 +1,1 @@
+"""The experiments of the DPVS-Shapley and FedCM papers. See docs/papers.md."""
