@@ -134,7 +134,7 @@ def tables(setting: Setting) -> Result:
             seconds, cells = 100 * (1 - costs[method] / costs["MR"])
             rows.append(
                 {"setting": scheme, "method": method, "time saved %": seconds, "cells saved %": cells}
-                | {"cosine": 1 - own @ true / np.linalg.norm(own) / np.linalg.norm(true)}
+                | {"cosine": max(1 - own @ true / np.linalg.norm(own) / np.linalg.norm(true), 0.0)}
                 | {"Euclidean": np.linalg.norm(own - true), "maximum": np.abs(own - true).max()}
             )
     return Result(f"DPVS against exact MR on {name}", rows, figure)
