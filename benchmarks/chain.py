@@ -1,13 +1,13 @@
 """`verify --level chain`: how soon it starts, how near it comes to the bare Ed25519 rate, and its memory."""
 
 import random
+import resource
 import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -115,18 +115,29 @@ def _peak_megabytes(folder: Path, home: Home) -> float:
     return int(done.stdout.split()[-1]) / 1000
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+def _start(folder: Path, home: Home) -> tuple[float, float]:
+    """A whole command's seconds on the clock, and of CPU: on a busy machine the first includes waiting."""
+
+    def clocks() -> tuple[float, float]:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.perf_counter(), usage.ru_utime + usage.ru_stime
+
+    before = clocks()
+    _peak_megabytes(folder, home)
+    after = clocks()
+    return after[0] - before[0], after[1] - before[1]
 
 
 def run() -> None:
     with tempfile.TemporaryDirectory() as name:
         home, short = Home(Path(name) / "home"), Path(name) / "short"
         long_ledger(short, home, 5, 10)
-        start = statistics.median(_seconds(lambda: _peak_megabytes(short, home)) for _ in range(11))
-        print(f"10 blocks, from start to exit: {start:.2f} s, {start / START_TARGET:.2f} of {START_TARGET} s")
+        wall, cpu = map(statistics.median, zip(*(_start(short, home) for _ in range(11)), strict=True))
+        print(
+            f"10 blocks, from start to exit: {wall:.2f} s ({cpu:.2f} s of CPU), "
+            f"{wall / START_TARGET:.2f} of the {START_TARGET} s allowed",
+            flush=True,
+        )
         least = _peak_megabytes(short, home)
         for members in (5, 10):
             folder = Path(name) / f"long-{members}"
