@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from contrib import dpvs
-from contrib.meter import UNIT, Grid, Meter
+from contrib.meter import UNIT, Grid, Meter, Quantity
 from contrib.novelty import NewParts
 from contrib.pots import Pots
 from fl_core import exact
@@ -95,6 +95,13 @@ class AccuracyGame(Game):
         grids = [Grid(mixture, self.mix(coalitions), samples, ("judge",)) for coalitions, samples in asks]
         measured = zip(grids, self._meter.cells(grids), strict=True)
         return [Table(grid.samples, cells[0]) for grid, cells in measured]
+
+    def measure(
+        self, coalitions: Bools, quantities: tuple[Quantity, ...], wanted: Bools | None = None
+    ) -> Ints:
+        """[quantity, coalition, drawn sample]."""
+        grid = Grid(self._aggregate.mixture, self.mix(coalitions), self.samples, quantities, wanted)
+        return self._meter.cells([grid])[0]
 
 
 class PrunedAccuracyGame(AccuracyGame):

@@ -11,7 +11,7 @@ from fl_core.schema import Proportion, Record
 SCORE_UNIT = 2**32
 MAX_ENUMERATED = 16
 
-EstimatorName = Literal["paired", "exact", "permutations", "tmc", "gtg", "leave-one-out", "none"]
+EstimatorName = Literal["paired", "exact", "screened", "permutations", "tmc", "gtg", "leave-one-out", "none"]
 
 
 class PruningRules(Record):
@@ -37,9 +37,9 @@ class ScoringRules(Record):
     game: Literal["loss", "accuracy"] = "loss"
     estimator: EstimatorName = "paired"
     #: `paired` adds pairs until a member's standard error over the run is about this share of the whole.
-    error: Annotated[Proportion, Field(gt=0)] = Decimal("0.001")
+    error: Annotated[Proportion, Field(gt=0)] = Decimal("0.002")
     shards: int = Field(16, ge=2, le=64)
-    #: The most pairs for each shard, or the most permutations for each player.
+    #: The most pairs for each shard, the most permutations for each player, or how freely `screened` measures.
     effort: int = Field(8, ge=1, le=256)
     pruning: PruningRules = PruningRules()
     #: FedCM's γ.
@@ -51,10 +51,12 @@ class ScoringRules(Record):
         return round_number % self.every == 0
 
     @model_validator(mode="after")
-    def _pruning_suits_the_game(self) -> Self:
+    def _parts_suit_the_game(self) -> Self:
         pruning = self.pruning
         if pruning.mode in ("ee", "et") and (self.game, self.estimator) != ("accuracy", "exact"):
             raise ValueError(f"pruning mode {pruning.mode} needs the accuracy game and the exact estimator")
+        if self.estimator == "screened" and self.game != "accuracy":
+            raise ValueError("the screened estimator needs the accuracy game")
         if pruning.mode == "unbiased" and (pruning.selection == "ignore" or not pruning.keep[0]):
             raise ValueError("unbiased pruning must give every easy sample a chance of being drawn")
         return self

@@ -11,6 +11,7 @@ from contrib.estimators.estimate import Brief, Estimate, Estimator, credits, err
 from contrib.estimators.leave_one_out import leave_one_out
 from contrib.estimators.paired import paired
 from contrib.estimators.sampling import gtg, permutations, tmc
+from contrib.estimators.screened import screened
 from contrib.games import AccuracyGame, Arena, Game, LossGame, PrunedAccuracyGame
 from contrib.meter import Grid, Meter
 from contrib.novelty import new_parts
@@ -25,6 +26,7 @@ from fl_core.weights import Weights
 ESTIMATORS: dict[EstimatorName, Estimator] = {
     "paired": paired,
     "exact": enumerate_all,
+    "screened": screened,
     "permutations": permutations,
     "tmc": tmc,
     "gtg": gtg,

@@ -6,6 +6,7 @@ Everything here is integer work, or correctly rounded float64 in a stated order.
 import hashlib
 from collections.abc import Iterator
 from decimal import Context, Decimal
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,15 @@ def integer_product(left: Ints, right: Ints) -> Floats:
     reach = max(int(right.max(initial=0)), -int(right.min(initial=0)))
     if int(np.abs(left).sum(axis=1).max(initial=0)) * reach >= _EXACT_INTEGERS:
         raise OverflowError("the product is not exact in float64")
-    return left.astype(np.float64) @ right.astype(np.float64)
+    with _thread_pools().limit(limits=1, user_api="blas"):  # its idle threads spin, and would slow torch's
+        return left.astype(np.float64) @ right.astype(np.float64)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def exp(x: float) -> float:

@@ -51,7 +51,7 @@ class Classification:
         return functional.cross_entropy(outputs, targets)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return -outputs.log_softmax(-1).gather(-1, _true_class(outputs, targets)).squeeze(-1)
+        return outputs.logsumexp(-1) - outputs.gather(-1, _true_class(outputs, targets)).squeeze(-1)
 
     def margin(self, outputs: Tensor, targets: Tensor) -> Tensor:
         true = _true_class(outputs, targets)

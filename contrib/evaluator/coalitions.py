@@ -68,7 +68,7 @@ class Coalitions:
         order, places, results, done = np.argsort(-counts, kind="stable"), np.empty_like(counts), [], 0
         while len(order):
             width = int(counts[order[0]])
-            alike = min(np.count_nonzero(3 * counts[order] >= 2 * width), self._rows_at_once(width))
+            alike = min(int(np.count_nonzero(3 * counts[order] >= 2 * width)), self._rows_at_once(width))
             rows, order = order[:alike], order[alike:]
             padded = samples[starts[rows, None] + np.minimum(np.arange(width), counts[rows, None] - 1)]
             batches = [self._given(part) for part in send(padded, self._device).split(self._batch, 1)]
@@ -123,7 +123,7 @@ class Coalitions:
     def _together(self, weights: Tensor, batches: list[tuple[Tensor, bool]]) -> Tensor:
         """Many coalitions in each call, their weights mixed by one matrix product."""
         program, shared, outputs = self._program, self._shared, []
-        state = program.fold(program.split(weights @ self._mixed, shared and shared.later))
+        state = program.fold(program.split(weights @ self._mixed, shared.later if shared else None))
         run = program.run if shared else self._run
         for x, own in batches:
             if shared:

@@ -147,6 +147,8 @@ class Evaluator:
         return coalitions.shifts
 
     def _assess(self, outputs: Tensor, targets: Tensor, grid: Grid) -> Tensor:
+        if outputs.shape[-1] < 64:  # so that the processor's vectors run along the samples
+            outputs = outputs.mT.contiguous().mT
         task, reach = self._task, outputs.abs().amax(-1)
         sound, unsure = reach <= _UNBOUNDED, ~(reach <= _LARGE)
         readings = []

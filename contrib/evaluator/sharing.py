@@ -49,7 +49,7 @@ class SharedLayer:
         mixed = functional.embedding_bag(
             places.flatten(0, 1), self.outputs.flatten(0, 1), mode="sum", per_sample_weights=factors
         )
-        return mixed.unflatten(0, chosen.shape)
+        return mixed.view(*chosen.shape, -1)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

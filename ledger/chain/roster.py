@@ -115,7 +115,7 @@ class Roster:
 
     def _check_size(self) -> None:
         estimator, places = self._rules.scoring.estimator, self._places(len(self.active))
-        most = MAX_ENUMERATED if estimator == "exact" else MAX_INVITED
+        most = MAX_ENUMERATED if estimator in ("exact", "screened") else MAX_INVITED
         if places > most or len(self.seats) > MAX_MEMBERS:
             raise Invalid(
                 "size",

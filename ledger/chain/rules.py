@@ -63,6 +63,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "mr": _papers("exact"),
     "dpvs-ee": _papers("exact", mode="ee", keep=("1", "1", "0.5", "0.1", "0.1"), **_DPVS),
     "dpvs-et": _papers("exact", mode="et", keep=("0.1",), **_DPVS),
+    "screened": _papers("screened"),
     "gtg": _papers("gtg"),
     "fedcm": _papers("none")
     | {"aggregation": {"method": "attention", "norm_bound": 0}, "payout": {"basis": "fedcm"}},

@@ -32,6 +32,7 @@ from ledger.sources.source import BlobRef, Source, read_blob, read_blobs
 class Scene:
     module: nn.Module
     task: Task
+    validation: Samples
     valuer: Valuer
     evaluator: Evaluator
 
@@ -58,7 +59,7 @@ class Scene:
         valuer = Valuer(
             genesis.rules.scoring, Pots(np.array(genesis.task.pots)[groups]), genesis.rules.rounds
         )
-        return cls(module, task, valuer, Evaluator(module, task, validation, device))
+        return cls(module, task, validation, valuer, Evaluator(module, task, validation, device))
 
 
 def pots_of(spec: DataSpec, validation: Samples, rules: Rules) -> tuple[int, ...]:
