@@ -1,4 +1,4 @@
-"""A meter that measures every coalition once and then answers from memory, to count errors over many trials."""
+"""A meter that measures every coalition once and answers from memory, to count errors over many trials."""
 
 from collections.abc import Sequence
 

@@ -7,7 +7,7 @@ import traceback
 
 import click
 
-from cli import demo, evidence, keys, model, payout, show, train, verify
+from cli import demo, evidence, keys, model, payout, serve, show, train, verify
 from fl_core.errors import InputError
 from ledger.chain.errors import Invalid, Unproven, visible
 
@@ -36,6 +36,8 @@ for _command in (
         payout.payout,
         payout.statement,
         show.show,
+        serve.serve,
+        serve.token,
         keys.keygen,
         keys.trust,
     ),

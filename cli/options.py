@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from cli import remote
 from fl_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
-source = click.argument("source")
+source = remote.source
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 output = click.option("-o", "--output", type=PATH, metavar="FILE", help="Write to this file, not to stdout.")
 key = click.option("--key", type=FILE, help="The coordinator's public key. Default: the trust store's keys.")

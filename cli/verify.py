@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from cli import options, printing
+from cli import options, printing, remote
 
 
 @click.command()
@@ -15,10 +15,11 @@ from cli import options, printing
 @click.option("--resume", is_flag=True, help="Do not replay the rounds that passed a full audit here before.")
 @click.option("--report", type=options.FILE, help="Also check this payout report against the ledger.")
 @options.as_json
+@remote.following
 def verify(source: str, report: Path | None, as_json: bool, **given: Any) -> int:
     """Replay a ledger, and say whether it holds.
 
-    SOURCE is a run folder or a bundle.
+    SOURCE is a run folder, a bundle, or the URL of a served run.
     """
     from ledger.audit.verify import verify as verify_ledger
 

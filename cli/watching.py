@@ -14,6 +14,7 @@ from ledger.chain.blocks import Round
 from ledger.chain.errors import visible
 from ledger.chain.state import Chain
 from ledger.home import Home
+from ledger.run.forecast import written_size, written_time
 from ledger.run.simulation import Simulation, Watcher, train
 
 _LISTED = 10
@@ -42,6 +43,9 @@ class _Display(Watcher):
             self._task, total=genesis.rules.rounds, completed=chain.rounds, description="training"
         )
         self._say(f"{genesis.model.name} on {device}: {members} clients, {genesis.rules.rounds} rounds")
+
+    def expected(self, seconds: float, size: int) -> None:
+        self._say(f"expect about {written_time(seconds)} and {written_size(size)} of disk")
 
     def trained(self, done: int, invited: int) -> None:
         completed = self._rounds + _TRAINING_PART * done / invited

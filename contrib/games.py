@@ -1,7 +1,7 @@
 """A round's cooperative game: what each coalition of updates is worth on each validation sample."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,8 +24,10 @@ class Table:
 
     samples: Ints
     utilities: Ints
-    #: Where the utilities are negated losses, the grid that measured them.
-    losses: Grid | None = None
+    #: The grids that measured them. Their rows, end to end, are the table's.
+    grids: Sequence[Grid]
+    #: How many times over a measurement counts in its utility. Only an auditor asks.
+    leverage: Callable[[], Floats | int] = lambda: 1
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class LossGame(Game):
             mix[:, self.playing] = coalitions
             grids.append(Grid(self._parts, mix, samples, ("loss",)))
         measured = zip(grids, self._meter.cells(grids), strict=True)
-        return [Table(grid.samples, -cells[0], grid) for grid, cells in measured]
+        return [Table(grid.samples, -cells[0], [grid]) for grid, cells in measured]
 
 
 class AccuracyGame(Game):
@@ -94,14 +96,14 @@ class AccuracyGame(Game):
         mixture = self._aggregate.mixture
         grids = [Grid(mixture, self.mix(coalitions), samples, ("judge",)) for coalitions, samples in asks]
         measured = zip(grids, self._meter.cells(grids), strict=True)
-        return [Table(grid.samples, cells[0]) for grid, cells in measured]
+        return [Table(grid.samples, cells[0], [grid]) for grid, cells in measured]
 
     def measure(
         self, coalitions: Bools, quantities: tuple[Quantity, ...], wanted: Bools | None = None
-    ) -> Ints:
-        """[quantity, coalition, drawn sample]."""
+    ) -> tuple[Grid, Ints]:
+        """The grid, and its [quantity, coalition, drawn sample]."""
         grid = Grid(self._aggregate.mixture, self.mix(coalitions), self.samples, quantities, wanted)
-        return self._meter.cells([grid])[0]
+        return grid, self._meter.cells([grid])[0]
 
 
 class PrunedAccuracyGame(AccuracyGame):
@@ -116,15 +118,16 @@ class PrunedAccuracyGame(AccuracyGame):
         self.draws: list[Bools] = []
 
     def tables(self, asks: Sequence[Ask]) -> list[Table]:
-        return [Table(samples, self._judge(coalitions)[:, samples]) for coalitions, samples in asks]
+        return [self._table(*ask) for ask in asks]
 
-    def _judge(self, coalitions: Bools) -> Ints:
+    def _table(self, coalitions: Bools, asked: Ints) -> Table:
         rows: list[Bools] = []
+        grids = []
         for batch in np.split(coalitions, len(coalitions) if self._each else 1):
             chances = self._matrices.chances(self._number, int(batch[0].sum()))
             self.draws.append(dpvs.draw(chances, self._seed, f"prune {len(self.draws)}"))
             samples = np.flatnonzero(self.draws[-1])
-            grid = Grid(self._aggregate.mixture, self.mix(batch), samples, ("judge", "confidence"))
-            judge, confidence = self._meter.cells([grid])[0]
+            grids.append(Grid(self._aggregate.mixture, self.mix(batch), samples, ("judge", "confidence")))
+            judge, confidence = self._meter.cells(grids[-1:])[0]
             rows += [self._matrices.add_row(samples, *row) for row in zip(judge, confidence, strict=True)]
-        return np.array(rows, np.int32) * UNIT
+        return Table(asked, np.array(rows, np.int32)[:, asked] * UNIT, grids)

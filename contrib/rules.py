@@ -39,7 +39,7 @@ class ScoringRules(Record):
     #: `paired` adds pairs until a member's standard error over the run is about this share of the whole.
     error: Annotated[Proportion, Field(gt=0)] = Decimal("0.002")
     shards: int = Field(16, ge=2, le=64)
-    #: The most pairs for each shard, the most permutations for each player, or how freely `screened` measures.
+    #: The most pairs a shard, the most permutations a player, or how freely `screened` measures.
     effort: int = Field(8, ge=1, le=256)
     pruning: PruningRules = PruningRules()
     #: FedCM's γ.

@@ -32,6 +32,8 @@ class Split:
     parts: Floats
     #: How much of the reward was earned at all: less than all of it only if the model barely improved.
     earned: float
+    #: All members' credit after harm is taken off, in pots.
+    drawn: float
 
 
 def split(totals: Floats) -> Split:
@@ -44,12 +46,25 @@ def split(totals: Floats) -> Split:
     sizes = np.maximum(exact.total(gains.T), POT_FLOOR)
     pots = gains / sizes
     drawn = np.maximum(exact.total(pots - _HARM * (harms / np.maximum(exact.total(harms.T), sizes))), 0)
-    earned = min(float(exact.total(exact.total(gains))) / POT_FLOOR, 4 * float(exact.total(drawn)), 1.0)
+    in_all = float(exact.total(drawn))
+    earned = min(float(exact.total(exact.total(gains))) / POT_FLOOR, 4 * in_all, 1.0)
     merit, work, par = (_normalised(np.maximum(values, 0)) for values in (drawn, *totals.T[:2]))
     par = np.maximum(par, work * _LEAST_PAR)
     deserved = merit * np.divide(work, par, out=np.zeros_like(par), where=par > 0)
     parts = _normalised(np.minimum((work + deserved) / 2, 2 * deserved)) if work.any() else merit
-    return Split(pots, merit, work, par, parts, earned if parts.any() else 0.0)
+    return Split(pots, merit, work, par, parts, earned if parts.any() else 0.0, in_all)
+
+
+def leverage(totals: Floats) -> Floats:
+    """[member, pot]: about how much of the budget one score unit more or less would move."""
+    result, gains = split(totals), np.maximum(totals[:, 2:], 0)
+    sizes = np.maximum(exact.total(gains.T), POT_FLOOR)
+    slopes = np.ones(len(totals))
+    if result.work.any():
+        steep = 2 * result.merit < result.par  # near the ceiling that merit sets
+        slopes = np.where(steep, 2, 0.5) * result.work / np.maximum(result.par, 2.0**-64)
+    leverages: Floats = slopes[:, None] / sizes / max(result.drawn, 0.25)
+    return leverages
 
 
 def share_errors(totals: Floats, errors: Floats) -> Floats:

@@ -78,10 +78,10 @@ class Valuation:
 
     def retotal(self, losses: Mapping[Grid, Ints]) -> Ints:
         """The scores that other measurements of the same cells would give."""
+        if not isinstance(self.game, LossGame):  # a judge bit has no tolerance
+            return self.scores
         terms = [
-            replace(term, table=replace(term.table, utilities=-losses[grid][0]))
-            if (grid := term.table.losses)
-            else term
+            replace(term, table=replace(term.table, utilities=-losses[term.table.grids[0]][0]))
             for term in self.estimate.terms
         ]
         return _scores(self.game, replace(self.estimate, terms=terms), self.portions)[0]

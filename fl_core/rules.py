@@ -16,6 +16,10 @@ class TrainingRules(Record):
     batch_size: int = Field(32, ge=2, le=2**20)
     learning_rate: Annotated[Number, Field(gt=0)] = Decimal("0.05")
 
+    def places(self, members: int) -> int:
+        """How many of them are invited to a round."""
+        return min(max(int(self.fraction * members + Decimal("0.5")), 1), members)
+
 
 class AggregationRules(Record):
     method: Literal["fedavg", "attention"] = "fedavg"

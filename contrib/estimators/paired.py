@@ -13,11 +13,11 @@ from contrib.games import Game
 from fl_core import exact
 from fl_core.exact import Bools, Floats, Ints
 
-_ENUMERATE_UP_TO = 5  # 32 coalitions: fewer models than the shards' pairs would build, and no error
+ENUMERATE_UP_TO = 5  # 32 coalitions: fewer models than the shards' pairs would build, and no error
 
 
 def paired(game: Game, brief: Brief) -> Estimate:
-    if game.players <= _ENUMERATE_UP_TO or len(game.samples) < 2:
+    if game.players <= ENUMERATE_UP_TO or len(game.samples) < 2:
         return enumerate_all(game, brief)
     shards = _deal(game, brief.rules.shards)
     terms: list[Term] = []

@@ -7,13 +7,14 @@ predictions are.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from contrib.estimators.enumeration import enumerate_all, every_coalition, shapley_weights
 from contrib.estimators.estimate import Brief, Estimate, Term
 from contrib.games import AccuracyGame, Game, Table
 from contrib.meter import UNIT
 from fl_core import exact
-from fl_core.exact import Floats, Ints
+from fl_core.exact import Bools, Floats, Ints
 
 _STEPS = 2**16  # chances and draws are whole multiples of 1/_STEPS
 _GRAIN = 2**12  # and the predictor's factors, of 1/_GRAIN
@@ -30,7 +31,7 @@ def screened(game: Game, brief: Brief) -> Estimate:
     coalitions = every_coalition(game.players)
     weights, denominator = shapley_weights(coalitions)
     anchors, rest = [*range(game.players + 1), -1], slice(game.players + 1, -1)
-    judged, margins = game.measure(coalitions[anchors], ("judge", "margin"))
+    anchored, (judged, margins) = game.measure(coalitions[anchors], ("judge", "margin"))
 
     factors, distances = _predictor(game.mix(coalitions[rest]), game.mix(coalitions[-1:])[0])
     stakes = np.sqrt((weights[:, rest] ** 2).sum(axis=0).astype(np.float64))
@@ -42,19 +43,22 @@ def screened(game: Game, brief: Brief) -> Estimate:
         for label, count in zip(("screen coalitions", "screen samples"), guesses.shape, strict=True)
     )
     wanted = row_draws[:, None] + column_draws <= chances
-    (outcomes,) = game.measure(coalitions[rest], ("judge",), wanted)
+    screen, (outcomes,) = game.measure(coalitions[rest], ("judge",), wanted)
 
-    utilities = np.empty((len(coalitions), len(game.samples)), np.int32)
-    utilities[anchors] = judged
-    np.multiply(guesses, np.int32(UNIT), out=utilities[rest])
+    utilities = guesses * np.int32(UNIT)
     rows, columns = np.divmod(np.flatnonzero(wanted & ((outcomes > 0) != guesses)), len(game.samples))
     inverse = _STEPS / (chances[rows, columns] + 1.0)
-    utilities[rest][rows, columns] += exact.fixed(np.where(guesses[rows, columns], -inverse, inverse), UNIT)
+    utilities[rows, columns] += exact.fixed(np.where(guesses[rows, columns], -inverse, inverse), UNIT)
 
     scale = weights[:, rest][:, rows] / (denominator * len(game.arena.chances))
     scale /= game.arena.chances[game.samples[columns]]
     variance = exact.total(scale * scale * (inverse * (inverse - 1)))
-    return Estimate([Term(Table(game.samples, utilities), weights)], denominator, variance[:, None])
+    terms = [
+        # An anchor also steers the predictions for its whole sample.
+        Term(Table(game.samples, judged, [anchored], lambda: game.players), weights[:, anchors]),
+        Term(Table(game.samples, utilities, [screen], lambda: _STEPS / (chances + 1.0)), weights[:, rest]),
+    ]
+    return Estimate(terms, denominator, variance[:, None])
 
 
 def _predictor(mix: Floats, grand: Floats) -> tuple[Ints, Floats]:
@@ -68,8 +72,10 @@ def _predictor(mix: Floats, grand: Floats) -> tuple[Ints, Floats]:
     return exact.fixed(factors, _GRAIN), np.maximum(distances / distances.max(), 2.0**-10)
 
 
-def _screen(factors: Ints, distances: Floats, margins: Ints, reach: Floats) -> tuple[exact.Bools, Ints]:
-    """[coalition, sample]: whether each cell is predicted right, and the highest draw with which it is run."""
+def _screen(
+    factors: Ints, distances: Floats, margins: Ints, reach: Floats
+) -> tuple[Bools, NDArray[np.uint16]]:
+    """[coalition, sample]: whether each cell is predicted right, and the highest draw that runs it."""
     alone = margins[:-1].T.astype(np.float64)
     middle = exact.total(alone) / alone.shape[1]
     spread = exact.total(np.abs(alone - middle[:, None])) / alone.shape[1] + np.abs(margins[-1] - middle)

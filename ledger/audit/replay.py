@@ -15,6 +15,7 @@ from ledger.chain.errors import Finding, Invalid, Unproven
 from ledger.chain.state import Chain
 from ledger.home import Home
 from ledger.run.opening import Opening
+from ledger.run.spot import Spot
 from ledger.sources.source import Source, damaged, read_blobs, walk
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Replay:
         self._wanted = scope.rounds or range(1, final.rounds + 1)
         self._skipped: list[int] = []
         self._recalled = 0
+        self._spot = Spot(final.accounts) if scope.level == "spot" else None
         if scope.rounds is not None and not 1 <= scope.rounds.start <= final.rounds:
             raise InputError(f"this ledger has rounds 1 to {final.rounds}, and no round {scope.rounds.start}")
 
@@ -52,6 +54,9 @@ class Replay:
             self._audit.notes.append(
                 f"{self._recalled} rounds passed here before; only their digests were checked again"
             )
+        if self._spot and self._spot.recorded:
+            self._audit.notes.append(self._spot.assurance())
+            self._audit.not_checked.append("the measurements outside the sample")
         if self._skipped:
             count, first = len(self._skipped), self._skipped[0]
             message = f"{count} rounds were not replayed, from round {first}; go on with --resume"
@@ -82,8 +87,10 @@ class Replay:
             blobs = read_blobs(self._source, block, chain)
             self._recalled += recalled is not None
             if recalled is None:
-                recalled = self._auditor.measure(opening, self._auditor.replay(opening, block, blobs))
-                self._memory.keep(chain.tip, recalled)
+                outcome = self._auditor.replay(opening, block, blobs)
+                recalled = self._auditor.measure(opening, outcome, self._spot)
+                if not self._spot:
+                    self._memory.keep(chain.tip, recalled)
             self._drift.add(recalled)
 
     def _doubt(self, finding: Finding) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
 from contrib.rules import MAX_ENUMERATED
 from fl_core import exact
@@ -52,7 +51,7 @@ class Roster:
     def invitations(self, seed: bytes) -> tuple[str, ...]:
         """Those with the fewest turns, ties going by a draw from the previous round's seed."""
         active = self.active
-        count = self._places(len(active))
+        count = self._rules.training.places(len(active))
         if count == len(active):
             return tuple(active)
         draws = exact.uniform(seed, "invite", len(active)).tolist()
@@ -94,9 +93,6 @@ class Roster:
         if signed < needed:
             raise Invalid("quorum", f"{purpose} needs {needed} members' signatures and has {signed}")
 
-    def _places(self, members: int) -> int:
-        return min(max(math.floor(self._rules.training.fraction * members + Decimal("0.5")), 1), members)
-
     def _enrol(self, name: str, seat: Seat) -> None:
         if name.casefold() in self._names:
             raise Invalid("name", f"two members are called {name}", name)
@@ -114,7 +110,7 @@ class Roster:
         self._keys.add(key)
 
     def _check_size(self) -> None:
-        estimator, places = self._rules.scoring.estimator, self._places(len(self.active))
+        estimator, places = self._rules.scoring.estimator, self._rules.training.places(len(self.active))
         most = MAX_ENUMERATED if estimator in ("exact", "screened") else MAX_INVITED
         if places > most or len(self.seats) > MAX_MEMBERS:
             raise Invalid(

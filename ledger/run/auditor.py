@@ -1,10 +1,12 @@
 """Replaying rounds: every exact value must come out the same, and every measurement within its tolerance."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from contrib.meter import RATIO_TOLERANCE, TOLERANCE, UNIT, Grid
+from fl_core import exact
 from fl_core.admission import find_defect
 from fl_core.devices import choose_device
 from fl_core.exact import Bools, Ints
@@ -17,6 +19,7 @@ from ledger.run.measurements import Playback
 from ledger.run.opening import Opening, read_model
 from ledger.run.round import Inputs, Outcome, Sent, next_impacts, play_round
 from ledger.run.scene import Scene
+from ledger.run.spot import Spot
 from ledger.sources.source import Source
 
 #: For each member: the auditor's own FedCM impact, work, par and Shapley values, less the recorded ones.
@@ -55,13 +58,21 @@ class Auditor:
         _compare(block, outcome.block)
         return outcome
 
-    def measure(self, opening: Opening, outcome: Outcome) -> Deviations:
-        """Measure every cell of a replayed round, and total its scores again from those measurements."""
+    def measure(self, opening: Opening, outcome: Outcome, spot: Spot | None = None) -> Deviations:
+        """Measure every cell of a replayed round, or a sample, and total its scores again from those."""
         recorded, evaluator = outcome.measured.grids, self._scene.evaluator
-        whole, *others = recorded  # the new model comes first, and decides the precision for the rest
+        sample = spot.draw(outcome) if spot else {}
+        # The new model comes first, and decides the precision for the rest.
+        whole, *others = (replace(grid, wanted=sample[grid][0]) if spot else grid for grid in recorded)
         own = dict(zip(recorded, evaluator.cells([whole]) + evaluator.cells(others), strict=True))
         for grid, cells in own.items():
-            self._settle(grid, recorded[grid], cells)
+            if spot:
+                drawn, chances = sample[grid]
+                self._settle(grid, recorded[grid] * drawn, cells)
+                gaps = (cells - recorded[grid]) * drawn / chances  # each stands for the cells not drawn
+                own[grid] = recorded[grid] + exact.fixed(gaps, 1)
+            else:
+                self._settle(grid, recorded[grid], cells)
         names = [entry.member for entry in outcome.block.scores]
         if not names:
             return {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from fl_core.devices import choose_device
 from fl_core.errors import InputError
-from fl_core.freezing import initial_module
+from fl_core.freezing import initial_module, split_layout
 from fl_core.misbehaviour import Turn, tamper
 from fl_core.models import TEXT_MODELS, ModelFile, name_or_file, usual_model
 from fl_core.training import Trainer
@@ -21,6 +21,7 @@ from ledger.chain.keys import sha256
 from ledger.chain.state import Chain
 from ledger.home import Home
 from ledger.run import coordinator as coordinators
+from ledger.run import forecast
 from ledger.run.charter import Charter
 from ledger.run.clients import derive, load_holdings, make_clients
 from ledger.run.config import SETTINGS, make_config, rooted
@@ -34,6 +35,8 @@ from ledger.sources.source import walk
 _DIGESTS = "data digests"
 #: Plain SGD barely moves a recurrent network at the rate that suits the other models.
 _TEXT_LEARNING_RATE = "0.5"
+#: A run is long if its updates, or the samples that it trains on, come to more than this.
+_LONG_BYTES, _LONG_SAMPLES = 10**8, 10**5
 
 
 class Watcher:
@@ -42,6 +45,9 @@ class Watcher:
     def prepared(self, simulation: "Simulation") -> None: ...
 
     def begun(self, chain: Chain, device: str) -> None: ...
+
+    def expected(self, seconds: float, size: int) -> None:
+        """Told before a long run only."""
 
     def trained(self, done: int, invited: int) -> None: ...
 
@@ -67,6 +73,10 @@ def train(
     with simulation.resume(folder) if begun else simulation.start(folder) as coordinator:
         watcher.prepared(simulation)
         watcher.begun(coordinator.chain, simulation.device.type)
+        if (
+            rounds := coordinator.chain.genesis.rules.rounds - coordinator.chain.rounds
+        ) and simulation.is_long:
+            watcher.expected(rounds * simulation.seconds_a_round(coordinator), simulation.size(rounds))
         while not coordinator.chain.sealed:
             simulation.enrol(coordinator)
             block = coordinator.close_round(
@@ -94,8 +104,18 @@ class Simulation:
         self.charter = Charter(founders, model, module, spec, holdings.validation, rules, True)
         self.clients = {client.identity.name: client for client in clients}
         self._trainer: Trainer | None = None
+        self._places, self._model_bytes = (
+            rules.training.places(len(clients)),
+            split_layout(module)[0].file_size,
+        )
+        self.is_long = (
+            self._model_bytes * len(self.clients) * rules.rounds > _LONG_BYTES
+            or rules.rounds * rules.training.epochs * sum(len(client.data) for client in clients)
+            > _LONG_SAMPLES
+        )
 
     def start(self, folder: Path) -> AbstractContextManager[Coordinator]:
+        forecast.require_room(folder, self.size(self.charter.rules.rounds) + self.charter.validation.x.nbytes)
         memo = json.dumps(self._keys | {_DIGESTS: self._digests()}, default=str)
         return coordinators.start(folder, self.charter, self._settings, memo=memo)
 
@@ -111,6 +131,18 @@ class Simulation:
         if ours != (genesis.validation.digest, genesis.task, genesis.members, genesis.rules):
             raise InputError("the data, the clients or the rules are not those with which this run began")
         return coordinators.resume(folder, self._settings, self._file)
+
+    def size(self, rounds: int) -> int:
+        rules, samples = self.charter.rules, len(self.charter.validation)
+        return forecast.bytes_needed(rules, rounds, self._places, self._model_bytes, samples)
+
+    def seconds_a_round(self, coordinator: Coordinator) -> float:
+        counts = {name: len(client.data) for name, client in self.clients.items()}
+        usual = [sum(counts.values()) // len(counts)] * self._places
+        trainer, data = self._trainer_of(coordinator), self._placed[max(counts, key=counts.__getitem__)]
+        return forecast.seconds_a_round(
+            coordinator.scene, self.charter.rules, coordinator.model(), trainer, data, usual
+        )
 
     def enrol(self, coordinator: Coordinator) -> None:
         """Let in the clients whose first round is next, with every member's approval."""
@@ -130,14 +162,11 @@ class Simulation:
         self, coordinator: Coordinator, invitation: Invitation, watcher: Watcher
     ) -> Iterator[Submission]:
         chain, base = coordinator.chain, invitation.base
-        if self._trainer is None:
-            scene = coordinator.scene
-            self._trainer = Trainer(scene.module, scene.task, self.charter.rules.training, self.device)
-            self._placed = {name: self._trainer.place(client.data) for name, client in self.clients.items()}
+        trainer = self._trainer_of(coordinator)
         for done, name in enumerate(invitation.invited, 1):
             client = self.clients[name]
             seed = int.from_bytes(derive(self.config.seed, f"{name} in round {invitation.call.round}")[:7])
-            honest = partial(self._trainer.train, base, self._placed[name], seed)
+            honest = partial(trainer.train, base, self._placed[name], seed)
             if client.tampering:
                 earlier = coordinator.model(next(iter(chain.earlier_models), None))
                 data = tamper(client.tampering, Turn(base, earlier, honest, np.random.default_rng(seed)))
@@ -146,6 +175,13 @@ class Simulation:
             if data is not None:
                 yield client.identity.submit(invitation.call, data)
             watcher.trained(done, len(invitation.invited))
+
+    def _trainer_of(self, coordinator: Coordinator) -> Trainer:
+        if self._trainer is None:
+            scene = coordinator.scene
+            self._trainer = Trainer(scene.module, scene.task, self.charter.rules.training, self.device)
+            self._placed = {name: self._trainer.place(client.data) for name, client in self.clients.items()}
+        return self._trainer
 
     def _digests(self) -> dict[str, str]:
         """Of own data, which may be edited before the run is resumed. They stay in `LEDGER_HOME`."""
