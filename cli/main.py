@@ -74,6 +74,8 @@ def _explain(error: Exception) -> tuple[int, str]:
 
 
 def main() -> None:
+    # OpenMP's idle threads spin for long by default, which is ruinous once anything else wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     status = run(sys.argv[1:])
     if "torch" in sys.modules:  # every file is closed and synced by now, and torch takes long to unload
         sys.stdout.flush()

@@ -1,0 +1,96 @@
+"""`python -m benchmarks speed | gpu | fairness`."""
+
+import os
+import platform
+from pathlib import Path
+
+import click
+import torch
+
+from benchmarks import chain, evaluator, scoring, system
+from benchmarks import fairness as fairness_benchmark
+from benchmarks.workloads import Workloads
+
+_PARTS = {
+    "evaluator": evaluator.run,
+    "scoring": scoring.run,
+    "scale": system.scale,
+    "audit": system.audit,
+    "memory": system.memory,
+    "chain": lambda _loads, _models: chain.run(),
+}
+_MODELS = ("mlp", "cnn", "resnet18")
+#: On a CPU, enumerating ResNet18's coalitions would take hours.
+_CPU_PARTS_FOR_RESNET = ("evaluator", "memory")
+_DEBIAN = Path("/usr/share/datasets/fashion-mnist")
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+fashion_mnist = click.option(
+    "--fashion-mnist",
+    type=_FOLDER,
+    default=_DEBIAN if _DEBIAN.is_dir() else None,
+    help="Default: Debian's, or a download.",
+)
+cifar10 = click.option("--cifar10", type=_FOLDER, help="Default: a download.")
+models = click.option("--model", "models", type=click.Choice(_MODELS), multiple=True)
+rounds = click.option("--rounds", type=click.IntRange(1), default=6, show_default=True)
+parts = click.argument("parts", type=click.Choice(list(_PARTS)), nargs=-1)
+
+
+@click.group()
+def main() -> None:
+    """Each benchmark prints Markdown tables."""
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    print(f"{platform.machine()}, {os.cpu_count()} cores{gpu}, torch {torch.__version__}")
+
+
+@main.command()
+@parts
+@models
+@rounds
+@fashion_mnist
+@cifar10
+def speed(parts: tuple[str, ...], models: tuple[str, ...], **loads: object) -> None:
+    """Speed on the CPU: every part, or those named."""
+    for part in parts or _PARTS:
+        usual = _MODELS if part in _CPU_PARTS_FOR_RESNET else _MODELS[:2]
+        _PARTS[part](Workloads(device="cpu", **loads), models or usual)
+
+
+@main.command()
+@parts
+@models
+@rounds
+@fashion_mnist
+@cifar10
+def gpu(parts: tuple[str, ...], models: tuple[str, ...], **loads: object) -> None:
+    """Speed on the GPU, against the plain loop on the same GPU."""
+    if not torch.cuda.is_available():
+        print("skipped: there is no CUDA device")
+        return
+    for part in parts or ("evaluator", "scoring", "audit"):
+        _PARTS[part](Workloads(device="cuda", **loads), models or _MODELS)
+
+
+@main.command()
+@click.option("--model", "models", type=click.Choice(_MODELS), multiple=True, default=_MODELS[:2])
+@click.option("--dataset", "datasets", type=click.Choice(list(fairness_benchmark.DATASETS)), multiple=True)
+@click.option("--seeds", type=click.IntRange(1), default=3, show_default=True)
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+@click.option("--jobs", type=click.IntRange(1), default=min(os.cpu_count() or 1, 8), help="Runs at a time.")
+@fashion_mnist
+def fairness(
+    models: tuple[str, ...],
+    datasets: tuple[str, ...],
+    seeds: int,
+    device: str,
+    jobs: int,
+    fashion_mnist: Path | None,
+) -> None:
+    """What each rule pays honest and dishonest clients."""
+    settings = [(dataset, model) for dataset in datasets or fairness_benchmark.DATASETS for model in models]
+    fairness_benchmark.run(fashion_mnist, settings, seeds, device, jobs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""The evaluator alone, against the plain loop on the same cells."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.runs import trained
+from benchmarks.tables import print_table, times
+from benchmarks.workloads import Workloads, fastest
+from fl_core.devices import choose_device, true_float32
+
+
+def run(loads: Workloads, models: Sequence[str]) -> None:
+    peak = _peak(choose_device(loads.device))
+    header = (
+        "Model",
+        "Plain, µs a cell",
+        "Ours",
+        "Ratio",
+        "Nominal GFLOP/s",
+        f"Of the {peak / 1e9:.0f} GFLOP/s peak",
+    )
+    print_table("The evaluator alone", header, _rows(loads, models, peak))
+
+
+def _rows(loads: Workloads, models: Sequence[str], peak: float) -> Iterator[Sequence[object]]:
+    for model in models:
+        with trained(loads.keys(model, 10, rounds=1, train_samples=3200, scoring={"effort": 1})) as played:
+            grid, scene = loads.some_coalitions(played), played.scene
+            plain = loads.plain_seconds(played) * len(grid.mix) / 2**10
+            scene.evaluator.cells([replace(grid, mix=grid.mix[:2])])
+            ours, _ = fastest(lambda grid=grid, scene=scene: scene.evaluator.cells([grid]))
+            with FlopCounterMode(display=False) as counter:
+                scene.module.eval()(torch.tensor(scene.validation.x[:1]))
+        rate = counter.get_total_flops() * grid.size / ours
+        per_cell = (f"{1e6 * seconds / grid.size:.3g}" for seconds in (plain, ours))
+        yield model, *per_cell, times(plain / ours), f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"
+
+
+def _peak(device: torch.device) -> float:
+    """The better of a large float32 matrix product and the same product as a 1×1 convolution."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(side, side, device=device)
+    image = matrix[None, :, None].permute(0, 3, 1, 2)
+    with true_float32():
+        products = (lambda: matrix @ matrix, lambda: torch.conv2d(image, matrix[..., None, None]))
+        return 2 * side**3 / min(fastest(product)[0] for product in products)

@@ -1,0 +1,135 @@
+"""Whole runs: many clients, what the ledger adds to a round, the cost of an audit, and memory."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from benchmarks.runs import trained
+from benchmarks.tables import duration, print_table, times
+from benchmarks.workloads import Workloads, fastest
+from ledger.audit.verdict import Anchors, Scope
+from ledger.audit.verify import verify
+from ledger.run import auditor, coordinator, member, opening, round, simulation, writer
+
+Row = Sequence[object]
+
+
+def scale(loads: Workloads, models: Sequence[str]) -> None:
+    def rows() -> Iterator[Row]:
+        for model in models:
+            seconds = []
+            for clients, fraction in ((10, 1), (100, 1), (1000, "0.05")):
+                with trained(loads.keys(model, clients, fraction=fraction, train_samples=60_000)) as run:
+                    taken, _ = fastest(lambda run=run: list(run.value({}, run.scene.evaluator)))
+                    seconds.append(taken / loads.rounds)
+            yield model, *map(duration, seconds), times(seconds[1] / seconds[0])
+
+    header = ("Model", "10 clients", "100", "50 of 1,000", "100 over 10")
+    print_table("Scoring a round of the default game", header, rows())
+
+
+def audit(loads: Workloads, models: Sequence[str]) -> None:
+    header = ("Model", "Round", "Hashing, signing, storing", "Scoring", "Verify `full`", "Over scoring")
+    rows = (_audit(loads, model) for model in models)
+    print_table("A round and its audit, 10 clients", (*header, "Verify `spot`", "Fewer cells"), rows)
+
+
+def _audit(loads: Workloads, model: str) -> Row:
+    ledger_work = [
+        (member.Identity, "submit"),
+        (coordinator.keys, "is_signed"),
+        (coordinator.keys, "sha256"),
+        (round, "sha256"),
+        (writer.Writer, "put"),
+        (writer.Writer, "append"),
+        (opening, "read_model"),
+    ]
+    with ExitStack() as held:
+        with (
+            _clock([(coordinator.Coordinator, "close_round")]) as whole,
+            _clock([(coordinator, "play_round")]) as scoring,
+            _clock(ledger_work) as keeping,
+            mock.patch("benchmarks.runs._rounds", lambda _: ()),
+        ):
+            run = held.enter_context(trained(loads.keys(model, 10, train_samples=60_000)))
+        audits = {}
+        for level in ("full", "spot"):
+            with _clock([(auditor.Auditor, "replay"), (auditor.Auditor, "measure")]) as replay:
+                result = verify(run.folder, Anchors(home=run.home), Scope(level, device=loads.device))
+            assert result.verdict == "verified", result.findings
+            audits[level] = replay[0]
+    drawn, recorded = (int(count.replace(",", "")) for count in re.findall(r"[\d,]+", result.notes[0])[:2])
+    anchors = 11 * len(run.scene.valuer.pots.anchors) * loads.rounds
+    return (
+        model,
+        duration(whole[0] / loads.rounds),
+        f"{keeping[0] / whole[0]:.1%}",
+        duration(scoring[0] / loads.rounds),
+        duration(audits["full"] / loads.rounds),
+        f"{audits['full'] / scoring[0]:.2f}",
+        duration(audits["spot"] / loads.rounds),
+        f"{times(recorded / drawn)}; {times((recorded + anchors) / (drawn + anchors))} with anchors",
+    )
+
+
+@contextmanager
+def _clock(targets: Sequence[tuple[Any, str]]) -> Iterator[list[float]]:
+    """The seconds spent inside these functions, counting nested calls once."""
+    seconds, depth = [0.0], 0
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            nonlocal depth
+            depth, start = depth + 1, time.perf_counter()
+            try:
+                return function(*arguments)
+            finally:
+                depth -= 1
+                seconds[0] += 0 if depth else time.perf_counter() - start
+
+        return call
+
+    with ExitStack() as patches:
+        for owner, name in targets:
+            patches.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
+        yield seconds
+
+
+def memory(loads: Workloads, models: Sequence[str]) -> None:
+    cases = {
+        f"mlp, 10 clients, {count} rounds": loads.keys("mlp", 10, rounds=count, train_samples=3200)
+        for count in (10, 200)
+    }
+    if "resnet18" in models:
+        few = {
+            "rounds": 1,
+            "train_samples": 1600,
+            "validation_samples": 256,
+            "scoring": {"effort": 1, "shards": 2},
+        }
+        cases["resnet18, 100 clients"] = loads.keys("resnet18", 100, **few)
+    rows = ((name, f"{_peak_private_bytes(keys) / 1e9:.2f} GB") for name, keys in cases.items())
+    print_table("Private memory of a whole run, on Linux", ("Run", "Peak"), rows)
+
+
+def _peak_private_bytes(keys: dict[str, Any]) -> int:
+    script = f"import json, sys; from {simulation.__name__} import train; train(sys.argv[1], json.loads(sys.argv[2]))"
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-c", script, f"{scratch}/run", json.dumps(keys)]
+        process, peak = subprocess.Popen(command, env=os.environ | {"LEDGER_HOME": f"{scratch}/home"}), 0
+        while process.poll() is None:
+            found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = max(peak, 1024 * int(found[1]) if found else 0)
+            time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return peak

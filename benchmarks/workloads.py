@@ -1,0 +1,72 @@
+"""The models and data on which speed is measured."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from benchmarks.plain import Plain
+from benchmarks.runs import Run
+from contrib.estimators.enumeration import every_coalition
+from contrib.meter import Grid
+from contrib.novelty import new_parts
+from fl_core.devices import choose_device
+
+_Result = TypeVar("_Result")
+
+#: How many coalitions the plain loop is timed on. Every coalition costs it the same.
+_TIMED_COALITIONS = {"mlp": 256, "cnn": 32, "resnet18": 4}
+
+
+@dataclass(frozen=True)
+class Workloads:
+    fashion_mnist: Path | None
+    cifar10: Path | None
+    device: str
+    rounds: int
+
+    def keys(self, model: str, clients: int, **more: Any) -> dict[str, Any]:
+        name, folder = (
+            ("cifar10", self.cifar10) if model == "resnet18" else ("fashion-mnist", self.fashion_mnist)
+        )
+        keys = {
+            "dataset": name,
+            "model": model,
+            "clients": clients,
+            "rounds": self.rounds,
+            "device": self.device,
+        }
+        return keys | {"train_samples": 20_000} | ({"data_dir": str(folder)} if folder else {}) | more
+
+    def plain(self, run: Run) -> Plain:
+        return Plain(run.scene.module, run.scene.validation, choose_device(self.device))
+
+    def some_coalitions(self, run: Run) -> Grid:
+        """Of the last round's default game, on every sample."""
+        played = run.rounds[-1]
+        coalitions = every_coalition(len(played.block.scores))
+        count = _TIMED_COALITIONS[run.chain.genesis.model.name] * (8 if self.device == "cuda" else 1)
+        rows = np.sort(np.random.default_rng(0).permutation(len(coalitions))[:count])
+        parts = new_parts(played.aggregate, played.history.earlier, run.scene.valuer.pots.anchors)
+        return Grid(parts, coalitions[rows].astype(float), np.arange(len(run.scene.validation)), ("loss",))
+
+    def plain_seconds(self, run: Run) -> float:
+        """For every coalition of one round."""
+        grid, plain = self.some_coalitions(run), self.plain(run)
+        return fastest(lambda: plain.cells([grid]))[0] * 2 ** grid.mix.shape[1] / len(grid.mix)
+
+
+def fastest(action: Callable[[], _Result]) -> tuple[float, _Result]:
+    """The best of up to five tries, since other work on the machine can only add time."""
+    seconds: list[float] = []
+    while len(seconds) < 5 and sum(seconds) < 3:
+        start = time.perf_counter()
+        result = action()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds), result
