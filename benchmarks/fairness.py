@@ -139,7 +139,7 @@ def run(
 
 @dataclass(frozen=True)
 class Line:
-    """`figure` takes a rule's points, those that it gives when everyone is honest, and the suspect's index."""
+    """`figure` takes a rule's points, its points when everyone is honest, and the suspect's index."""
 
     label: str
     target: str

@@ -18,7 +18,7 @@ from benchmarks.tables import duration, print_table, times
 from benchmarks.workloads import Workloads, fastest
 from ledger.audit.verdict import Anchors, Scope
 from ledger.audit.verify import verify
-from ledger.run import auditor, coordinator, member, opening, round, simulation, writer
+from ledger.run import auditor, coordinator, member, opening, round, writer
 
 Row = Sequence[object]
 
@@ -58,7 +58,7 @@ def _audit(loads: Workloads, model: str) -> Row:
             _clock([(coordinator.Coordinator, "close_round")]) as whole,
             _clock([(coordinator, "play_round")]) as scoring,
             _clock(ledger_work) as keeping,
-            mock.patch("benchmarks.runs._rounds", lambda _: ()),
+            mock.patch("benchmarks.runs._rounds", return_value=()),
         ):
             run = held.enter_context(trained(loads.keys(model, 10, train_samples=60_000)))
         audits = {}
@@ -122,7 +122,7 @@ def memory(loads: Workloads, models: Sequence[str]) -> None:
 
 
 def _peak_private_bytes(keys: dict[str, Any]) -> int:
-    script = f"import json, sys; from {simulation.__name__} import train; train(sys.argv[1], json.loads(sys.argv[2]))"
+    script = "import json, sys, ledger.run.simulation as s; s.train(sys.argv[1], json.loads(sys.argv[2]))"
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-c", script, f"{scratch}/run", json.dumps(keys)]
         process, peak = subprocess.Popen(command, env=os.environ | {"LEDGER_HOME": f"{scratch}/home"}), 0

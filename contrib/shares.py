@@ -13,8 +13,8 @@ POT_FLOOR = SCORE_UNIT // 50
 #: Harm to a class counts against a member at this rate. In full, it would leave nothing to honest members
 #: with different classes, who always pull against each other.
 _HARM = 0.75
-#: A member's par is at least this part of its work, so that rounding cannot decide a late joiner's pay.
-_LEAST_PAR = 1 / 64
+#: A member's par is at least this part of its work, so that chance cannot decide a late joiner's pay.
+_LEAST_PAR = 1 / 8
 _TRIALS = 256
 
 
@@ -27,7 +27,7 @@ class Split:
     #: The member's share of the Shapley credit, and of the work.
     merit: Floats
     work: Floats
-    #: The share of the credit that the same work, in the same rounds, would bring an average member.
+    #: The share of the credit that an average member of its size would have from the same rounds.
     par: Floats
     parts: Floats
     #: How much of the reward was earned at all: less than all of it only if the model barely improved.

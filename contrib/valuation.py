@@ -139,5 +139,6 @@ def _scores(game: Game, estimate: Estimate, portions: Floats) -> tuple[Ints, Int
     scores[playing, 2:], spread[playing] = pots.totals(parts, game.samples), errors(game, estimate, parts)
     if isinstance(game, LossGame):
         scores[playing, 0] = work(parts, portions[playing])
-        scores[:, 1] = scores[:, 0] * exact.total(np.maximum(scores[:, 2:], 0).ravel())
+        gained = exact.total(np.maximum(scores[:, 2:], 0).ravel())
+        scores[playing, 1] = portions[playing] / exact.total(portions[playing]) * gained
     return exact.fixed(scores, SCORE_UNIT), exact.fixed(spread, SCORE_UNIT)

@@ -16,14 +16,15 @@ class Drift:
     """Each member's FedCM impact, work, par and Shapley totals: the auditor's less the recorded."""
 
     def __init__(self, rules: Rules) -> None:
-        self._forgetting = rules.scoring.forgetting
+        self._rules = rules.scoring
         self._gaps: dict[str, list[int]] = {}
 
     def fade(self, block: Round) -> None:
         """An impact is forgotten at each round that its member plays, and so is an error in it."""
         for entry in block.scores:
             gaps = self._gaps.setdefault(entry.member, [0] * (3 + len(entry.shapley)))
-            gaps[0] = round(gaps[0] * self._forgetting)
+            if self._rules.scores(block.round):
+                gaps[0] = round(gaps[0] * self._rules.forgetting)
 
     def add(self, deviations: Mapping[str, Sequence[int]]) -> None:
         for name, row in deviations.items():

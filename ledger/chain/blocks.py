@@ -131,7 +131,7 @@ class Scores(Record):
     kept: Score
     #: FedCM's impact after this round.
     fedcm: Score
-    #: The member's share of the round's work, and that share of the round's positive Shapley values.
+    #: The member's share of the round's work, and its weight's share of the positive Shapley values.
     #: The papers' game has neither.
     work: Score = 0
     par: Score = 0

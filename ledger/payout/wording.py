@@ -14,7 +14,7 @@ _LOSS_GAME = (
     "the orders in which the parts could be added. Each class has an equal pot of credit, and harm to a "
     "class counts against a member at three quarters. Half of a share follows work: the rounds in which the "
     "member's update had an effect, by sample count. The other half follows its credit, compared with the "
-    "average for that work. Nobody gets more than twice what credit alone would give."
+    "average for its size in the same rounds. Nobody gets more than twice what credit alone would give."
 )
 _ACCURACY_GAME = (
     "Each round, a member is credited with the Shapley value of its update for the model's accuracy on the "
@@ -129,8 +129,8 @@ def _why(report: Report, payee: Payee) -> str:
     why = [f"Its {basis} share is {part:.2%}{'' if part else ': its updates earned no positive credit'}."]
     if basis == "Shapley" and payee.work:
         why.append(
-            f"It did {payee.work:.2%} of the work, for which an average member would have {payee.par:.2%} "
-            f"of the credit, and it has {payee.merit:.2%}."
+            f"It did {payee.work:.2%} of the work, and has {payee.merit:.2%} of the credit, "
+            f"where an average member of its size would have {payee.par:.2%} from the same rounds."
         )
     if fee := money.base_fee:
         added = payee.share - float(1 - fee) * part
