@@ -1,0 +1,65 @@
+import shutil
+
+import pytest
+
+from ledger.audit import follow
+from ledger.home import Home
+from ledger.service import keeper
+from ledger.sources import transfer
+from tests.payout.ledgers import NAMES, made_up
+from tests.running import ledger
+from tests.service.serving import serving
+
+
+@pytest.fixture(scope="package", autouse=True)
+def short_pauses():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(keeper, "PAUSE", 0.05)
+        patch.setattr(follow, "PAUSE", 0.02)
+        patch.setattr(transfer, "PAUSES", (0.01, 0.01))
+        yield
+
+
+@pytest.fixture(scope="package")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service") / "trained"
+    assert ledger("train", "--clients", 3, "--rounds", 5, "--out", folder).status == 0
+    return folder
+
+
+@pytest.fixture(scope="package")
+def odd(tmp_path_factory):
+    """Every kind of block and mishap, and names that could be taken for code."""
+    with made_up(folder := tmp_path_factory.mktemp("service") / "odd", rounds=6, period=2) as run:
+        run.play(2, absent=[NAMES[1]], clipped=[NAMES[0]])
+        run.join("../late?#")
+        run.play(rejected=[NAMES[2]])
+        run.end_early()
+    return folder
+
+
+@pytest.fixture(scope="package")
+def private(trained, odd):
+    with serving(trained, odd) as service:
+        yield service
+
+
+@pytest.fixture(scope="package")
+def published(trained, odd):
+    with serving(trained, odd, publish=True) as service:
+        yield service
+
+
+@pytest.fixture(scope="package")
+def tokens(trained):
+    return {
+        "auditor": ledger("token", "add", trained, "an auditor", "--auditor").out.strip(),
+        "reader": ledger("token", "add", trained, "a member").out.strip(),
+    }
+
+
+@pytest.fixture
+def afresh():
+    """Nothing has been fetched yet."""
+    shutil.rmtree(fetched := Home().path / "fetched", ignore_errors=True)
+    return fetched

@@ -1,0 +1,155 @@
+"""The explorer in Chromium."""
+
+import base64
+import io
+import re
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from tests.payout.ledgers import NAMES, finished, made_up
+from tests.running import ledger
+from tests.service.serving import alter, get, serving
+
+PHONE = {"width": 360, "height": 740}
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (
+        path := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    ):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """A dialog, an error in a script, a breach of the policy or a foreign request fails the test."""
+    with browser.new_context() as context:
+        page, trouble = context.new_page(), []
+        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and trouble.append(line.text))
+        page.on(
+            "request",
+            lambda sent: (
+                sent.url.startswith(("http://127.0.0.1:", "data:", "file:")) or trouble.append(sent.url)
+            ),
+        )
+        yield page
+    assert not trouble
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= document.documentElement.clientWidth")
+
+
+def test_every_page_that_is_linked_works_on_a_phone(page, published):
+    page.set_viewport_size(PHONE)
+    waiting, seen = [f"{published.root}/runs/odd"], set()
+    while waiting:
+        seen.add(url := waiting.pop())
+        assert page.goto(url).ok
+        assert fits(page), url
+        assert page.locator("main script").count() == 0
+        assert "ledger verify" in page.inner_text("#check")
+        for link in set(page.eval_on_selector_all("a", "links => links.map(a => a.href.split('#')[0])")):
+            if "/api/" in link and link not in seen:
+                seen.add(link)
+                assert get(published, link.removeprefix(published.root)).status_code == 200
+            elif f"{published.root}/runs/odd" in link and link not in seen | set(waiting):
+                waiting.append(link)
+    assert {f"{published.root}/runs/odd/{path}" for path in ("blocks/6", "members/6", "payouts")} <= seen
+
+
+def test_a_member_named_script_is_shown_with_its_statement_and_receipt(page, published, odd):
+    page.goto(f"{published.root}/runs/odd/members")
+    page.get_by_role("link", name=NAMES[2]).first.click()
+    expect(page.locator("h1")).to_have_text(NAMES[2])
+    expect(page.locator(".statement")).to_contain_text("round 3 (not finite)")
+    expect(page.locator(".legend")).to_contain_text("FedCM")
+    with page.expect_download() as download:
+        page.get_by_label("Receipt for round 3").click()
+    assert ledger("check-receipt", download.value.path(), "--json").json["outcome"] == "rejected: not finite"
+
+
+def test_an_auditor_signs_in_and_reads_a_block_by_keyboard(page, private, tokens, trained, tmp_path):
+    page.goto(f"{private.root}/runs/trained/blocks/4")
+    expect(page.get_by_label("Your token")).to_be_focused()
+    page.keyboard.type(tokens["auditor"] + "\n")
+    expect(page.locator("h1")).to_have_text("Block 4: round 4")
+    for key in ("Tab", "Enter", "Tab", "Tab", "Tab", "Enter"):  # skip to the content, and on to Next
+        page.keyboard.press(key)
+    expect(page.locator("h1")).to_have_text("Block 5: round 5")
+    page.wait_for_load_state()
+    assert page.eval_on_selector_all(".map img", "all => all.map(img => img.naturalWidth > 0)") == [True] * 3
+
+    ledger("show", trained, "--block", 5, "--save", tmp_path)
+    right = np.loadtxt(tmp_path / "round-5-judge.csv", delimiter=",", skiprows=1)[:, -1]
+    picture = base64.b64decode(page.locator(".map img").first.get_attribute("src").partition(",")[2])
+    red, _, blue = np.asarray(Image.open(io.BytesIO(picture)))[-1].T
+    assert (len(blue), (blue > red).sum()) == (len(right), right.sum())
+
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.locator("h1")).to_have_text("Sign in")
+    assert page.goto(f"{private.root}/runs/trained").status == 401
+
+
+def test_a_regression_shows_its_loss_and_no_classes(page, tmp_path):
+    for seed, name in enumerate(("a", "b", "held")):
+        x = np.random.default_rng(seed).normal(size=(100, 2))
+        np.savetxt(tmp_path / f"{name}.csv", np.c_[x, x @ [1, 2]], delimiter=",", header="u,v,y", comments="")
+    data = [
+        *(f"--client={name}={tmp_path / name}.csv" for name in "ab"),
+        "--validation",
+        tmp_path / "held.csv",
+    ]
+    assert (
+        ledger("train", *data, "--task", "regression", "--rounds", 2, "--out", tmp_path / "run").status == 0
+    )
+    with serving(tmp_path / "run") as service:
+        page.goto(service.sign_in)
+        for path in ("", "/blocks/2", "/members", "/members/1"):
+            assert page.goto(service.urls[0] + path).ok
+            assert not re.search("[Aa]ccuracy|which class|each pot", page.inner_text("main"))
+
+
+def test_the_printed_link_signs_in(page, private):
+    page.goto(private.sign_in)
+    expect(page.locator("h1")).to_have_text("2 runs")
+    assert "token" not in page.url
+
+
+def test_the_page_follows_the_run_and_then_its_damage(page, tmp_path):
+    with made_up(run := tmp_path / "run") as writer, serving(run, publish=True) as service:
+        page.goto(service.root)
+        expect(page.locator(".tile b").first).to_have_text("0 of 4")
+        page.get_by_role("link", name="genesis block").focus()
+        writer.play(2)
+        expect(page.locator(".tile b").first).to_have_text("2 of 4")
+        expect(page.get_by_role("link", name="genesis block")).to_be_focused()
+        alter(run, "UPDATE blocks SET body = x'00' WHERE height = 1")
+        expect(page.get_by_role("alert")).to_contain_text("block 1")
+        expect(page.locator("h1")).to_contain_text("DAMAGED")
+
+
+def test_two_hundred_members_fit_a_phone_and_the_report_fits_paper(page, tmp_path):
+    names, classes = ["W" * 64, *(f"member {n}" for n in range(199))], [f"class {n}" for n in range(24)]
+    run = finished(tmp_path / "run", names, classes, rounds=1, budget_minor=10**14)
+    page.set_viewport_size(PHONE)
+    with serving(run, publish=True) as service:
+        for path in ("", "/members/1", "/blocks/1", "/blocks/2", "/payouts", "/members?page=2"):
+            assert page.goto(f"{service.urls[0]}{path}").ok
+            assert fits(page), path
+        expect(page.locator(".shares tbody tr")).to_have_count(100)
+    ledger("payout", run, "--level", "chain", "-o", tmp_path / "pay.html")
+    page.goto((tmp_path / "pay.html").as_uri())
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4 inside the margins
+    assert fits(page)
