@@ -45,13 +45,13 @@ def begun(trained, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("served", [False, True])
-def test_a_live_run_is_replayed_up_to_its_seal(trained, begun, served):
+@pytest.mark.parametrize(("served", "level"), [(False, "full"), (True, "full"), (True, "spot")])
+def test_a_live_run_is_replayed_up_to_its_seal(trained, begun, served, level):
     steps = [lambda size=size: refill(begun, trained, size) for size in (2, 5, 100)]
     with serving(begun) as service:
         location = Address(service.root, service.gate.own_token) if served else begun
-        result, told = watch(location, *steps, level="full")
-    assert (result.status, result.json["level"], told) == (0, "full", [0, 1, 4])
+        result, told = watch(location, *steps, level=level)
+    assert (result.status, result.json["level"], told) == (0, level, [0, 1, 4])
 
 
 def test_a_bad_round_is_caught_before_the_seal(trained, begun):
