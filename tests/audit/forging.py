@@ -50,10 +50,11 @@ def assert_finds(result, check, block, *, status=1, member=None, says=""):
     assert member is None or first["member"] == member
 
 
-def assert_refuses(result, check, *, status=1):
+def assert_refuses(result, check, *, status=1, says=""):
     """For the commands that print no verdict."""
     assert result.status == status, result
     assert f" {check}: " in result.err
+    assert says in result.err
 
 
 def changed(record, path, value):

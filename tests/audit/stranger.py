@@ -94,7 +94,7 @@ def by_shapley(accounts):
     ]
     merit = normalise(drawn)
     w, p = (normalise([max(float(each[field]), 0) for each in accounts]) for field in ("work", "par"))
-    p = [max(par, work / 64) for par, work in zip(p, w, strict=True)]
+    p = [max(par, work / 8) for par, work in zip(p, w, strict=True)]
     due = [merit[m] * (w[m] / p[m]) if p[m] else 0 for m in range(len(accounts))]
     parts = normalise([min((w[m] + due[m]) / 2, 2 * due[m]) for m in range(len(w))]) if any(w) else merit
     return parts, min(total(map(total, gain)) / F, 4 * total(drawn), 1) if any(parts) else 0

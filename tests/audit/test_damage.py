@@ -7,7 +7,8 @@ import pytest
 from ledger.chain.blocks import Signed
 from ledger.chain.errors import Invalid
 from ledger.chain.state import Chain
-from tests.audit.forging import LAST, assert_finds, execute, verify
+from tests.audit.forging import LAST, assert_finds, assert_refuses, execute, verify
+from tests.running import ledger
 
 
 def flip(data, at, mask=1):
@@ -70,3 +71,13 @@ def test_rows_that_are_lost_or_moved(run):
     assert_finds(verify(run), "storage", 2)
     execute(run, "DELETE FROM blocks")
     assert_finds(verify(run), "empty", 0)
+
+
+def test_a_damaged_exported_model(honest, tmp_path):
+    path = tmp_path / "model.safetensors"
+    assert ledger("model", honest, "-o", path).status == 0
+    whole = path.read_bytes()
+    path.write_bytes(flip(whole, len(whole) - 4))
+    assert_refuses(ledger("predict", path, tmp_path / "rows.csv"), "weights", says="not those of block")
+    path.write_bytes(whole.replace(b'"1.bias":', b'"1.BIAS":'))
+    assert_refuses(ledger("predict", path, tmp_path / "rows.csv"), "weights", says="tensors that it lists")

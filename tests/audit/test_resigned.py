@@ -283,7 +283,6 @@ def poisoned(data):
 @pytest.mark.parametrize(
     ("check", "field", "change"),
     [
-        blob("weights", "weights", lambda data: data.replace(b"F32", b"F64")),
         blob("validation", "validation.digest", poisoned),
         blob("validation", "validation.digest", lambda data: data[:-4]),
     ],
@@ -296,6 +295,12 @@ def test_a_genesis_with_an_unusable_blob(forger, check, field, change):
 def test_pots_of_the_coordinators_choosing(forger):
     forger.write([changed(forger.blocks[0], "task.pots.0", one_more)])
     assert_finds(verify(forger.run), "pots", 0)
+
+
+def test_initial_weights_of_another_type(forger):
+    data = forger.blob(forger.blocks[0].weights).replace(b"F32", b"F64")
+    forger.write([changed(forger.blocks[0], "weights", forger.put(data))])
+    assert_finds(verify(forger.run), "weights", 0, says="that genesis lists")
 
 
 def test_initial_weights_that_are_not_finite(forger):
