@@ -125,14 +125,15 @@ def test_a_fault_at_each_system_call(run, unbroken, call, fault, status, stride)
 
 
 def test_a_disk_that_really_fills_up(tmp_path):
+    """It runs out of files, because `train` refuses at the start a disk with too few bytes."""
     (disk := tmp_path / "disk").mkdir()
     train = ["train", "--out", disk / "run", *FLAGS]
     full, cut, resumed, whole = ledger_with_mounts(
-        [["-t", "tmpfs", "-o", "size=100k", "tmpfs", disk]],
+        [["-t", "tmpfs", "-o", "nr_inodes=20", "tmpfs", disk]],
         [
             train,
             ["verify", disk / "run"],
-            ["mount", "-o", "remount,size=10m", disk],
+            ["mount", "-o", "remount,nr_inodes=1000", disk],
             [*train, "--resume"],
             ["verify", disk / "run"],
         ],
