@@ -6,7 +6,7 @@ from fl_core import exact
 from fl_core.exact import Floats, Ints
 
 MAX_POTS = 100
-_LEAST_SAMPLES = 20
+_LEAST_SAMPLES = 8
 _ANCHORS = 128
 
 
