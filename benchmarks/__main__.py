@@ -7,21 +7,23 @@ from pathlib import Path
 import click
 import torch
 
-from benchmarks import chain, evaluator, scoring, system
+from benchmarks import chain, evaluator, scoring, service, system
 from benchmarks import fairness as fairness_benchmark
 from benchmarks.workloads import Workloads
 
 _PARTS = {
     "evaluator": evaluator.run,
+    "precision": evaluator.precision,
     "scoring": scoring.run,
     "scale": system.scale,
     "audit": system.audit,
     "memory": system.memory,
     "chain": lambda _loads, _models: chain.run(),
+    "service": lambda _loads, _models: service.run(),
 }
 _MODELS = ("mlp", "cnn", "resnet18")
 #: On a CPU, enumerating ResNet18's coalitions would take hours.
-_CPU_PARTS_FOR_RESNET = ("evaluator", "memory")
+_CPU_PARTS_FOR_RESNET = ("evaluator", "precision", "memory")
 _DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -68,7 +70,7 @@ def gpu(parts: tuple[str, ...], models: tuple[str, ...], **loads: object) -> Non
     if not torch.cuda.is_available():
         print("skipped: there is no CUDA device")
         return
-    for part in parts or ("evaluator", "scoring", "audit"):
+    for part in parts or ("evaluator", "precision", "scoring", "audit"):
         _PARTS[part](Workloads(device="cuda", **loads), models or _MODELS)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -37,6 +38,29 @@ def _rows(loads: Workloads, models: Sequence[str], peak: float) -> Iterator[Sequ
         rate = counter.get_total_flops() * grid.size / ours
         per_cell = (f"{1e6 * seconds / grid.size:.3g}" for seconds in (plain, ours))
         yield model, *per_cell, times(plain / ours), f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"
+
+
+def precision(loads: Workloads, models: Sequence[str]) -> None:
+    """What the format's tolerances must cover: how far a recorded value lies from float64's."""
+    quantities = ("loss", "confidence", "margin", "judge")
+
+    def rows() -> Iterator[Sequence[object]]:
+        for model in models:
+            few = {
+                "train_samples": 4000,
+                "validation_samples": 500,
+                "scoring": {"estimator": "leave-one-out"},
+            }
+            with trained(loads.keys(model, 3, **few)) as played:
+                grid, evaluator = (
+                    replace(loads.some_coalitions(played), quantities=quantities),
+                    played.scene.evaluator,
+                )
+                everything = np.ones(grid.shape[1:], bool)
+                gaps = grid.measured(evaluator.cells([grid])[0]) - evaluator.precisely(grid, everything)
+            yield model, *np.abs(gaps).max(axis=1)
+
+    print_table("The largest gap to float64, in units of 2^-20", ("Model", *quantities), rows())
 
 
 def _peak(device: torch.device) -> float:

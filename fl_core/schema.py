@@ -14,7 +14,7 @@ class Record(BaseModel):
 Number = Annotated[
     Decimal,
     Field(ge=0, le=10**6, decimal_places=12),
-    PlainSerializer(lambda value: format(value.normalize(), "f")),
+    PlainSerializer(lambda value: format(abs(value).normalize(), "f")),
 ]
 Proportion = Annotated[Number, Field(le=1)]
 

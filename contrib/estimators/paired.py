@@ -72,7 +72,11 @@ def _spread(game: Game, shards: list[Ints], passes: list[Floats]) -> tuple[Float
         deviations = parts - exact.total(parts.swapaxes(1, 2))[:, None] / count
         factor = 1 / (count * (count - 1))
     sums = np.concatenate([pots.totals(deviations[..., shard], game.samples[shard]) for shard in shards], 1)
-    return mean, exact.total((sums * sums).swapaxes(1, 2)) * factor
+    variance, overall = exact.total((sums * sums).swapaxes(1, 2)), exact.total(sums)
+    # A shard's pots share its pair, so their errors can add up. Widen them to cover their sum's.
+    apart, together = exact.total(variance), exact.dots(overall, overall)
+    widening = np.divide(together, apart, out=np.ones_like(apart), where=together > apart)
+    return mean, variance * (widening * factor)[:, None]
 
 
 def _precise_enough(mean: Floats, variance: Floats, brief: Brief) -> bool:

@@ -42,10 +42,8 @@ class Evaluator:
         task: Task,
         validation: Samples,
         device: torch.device,
-        *,
-        rewrite: bool = True,
     ) -> None:
-        self._module, self._task, self._device, self._rewrite = module, task, device, rewrite
+        self._module, self._task, self._device = module, task, device
         self._x, self._y = upload(validation.x, device), upload(validation.y, device)
         self._programs: dict[torch.dtype, Program] = {}
         self._loaded: dict[torch.dtype, Coalitions] = {}
@@ -63,6 +61,11 @@ class Evaluator:
                 cells[:, unsure] = self.precisely(grid, unsure)
             results.append(cells)
         return results
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether the model runs on the fast path. It is known once something has been measured."""
+        return self._programs[torch.float32].rewritten
 
     def precisely(self, grid: Grid, wanted: Bools) -> Ints:
         """[quantity, cell] in float64, for the cells that a [coalition, sample] mask picks."""
@@ -187,11 +190,10 @@ class Evaluator:
             return Coalitions(program, mixture, probe).outputs(np.ones((2, 1)), np.arange(len(probe)))
 
         expected = outputs(plain)
-        if self._rewrite:
-            with suppress(Exception):  # tracing runs the model's own code, which may raise anything
-                fast = rewritten_program(self._module, layout, probe)
-                for program in (fast, replace(fast, vectorisable=False)):
-                    with suppress(RuntimeError):  # an operator that vmap lacks
-                        if torch.allclose(outputs(program), expected, rtol=1e-3, atol=1e-4):
-                            return program
+        with suppress(Exception):  # tracing runs the model's own code, which may raise anything
+            fast = rewritten_program(self._module, layout, probe)
+            for program in (fast, replace(fast, vectorisable=False)):
+                with suppress(RuntimeError):  # an operator that vmap lacks
+                    if torch.allclose(outputs(program), expected, rtol=1e-3, atol=1e-4):
+                        return program
         return plain

@@ -38,6 +38,7 @@ class Program:
     #: The most values that one sample takes at any step.
     width: int
     device: torch.device
+    rewritten: bool = False
     #: Whether `run` can be vectorised over coalitions.
     vectorisable: bool = False
     first: FirstLayer | None = None

@@ -83,7 +83,9 @@ class _Rewriter:
                 with graph.inserting_before(node):
                     self._rewrite(node)
         self._traced.recompile()
-        return Program(layout, self._traced.forward, width, device, True, shared, self._folds, self._kernels)
+        return Program(
+            layout, self._traced.forward, width, device, True, True, shared, self._folds, self._kernels
+        )
 
     def _module(self, node: fx.Node) -> nn.Module | None:
         return self._modules[str(node.target)] if node.op == "call_module" else None

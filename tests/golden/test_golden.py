@@ -1,0 +1,18 @@
+"""Ledgers made on other machines, by earlier code. Every later release must verify them."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.golden.make import MODEL, RUNS
+from tests.running import ledger
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("name", ["cuda-default", *(f"cpu-{name}" for name in RUNS)])
+def test_it_verifies_and_pays_out_its_budget(name):
+    options = HERE / f"{name}.zip", "--key", HERE / f"{name}.pub", "--model", MODEL
+    assert ledger("verify", *options).status == 0
+    report = ledger("payout", *options, "--format", "json").json
+    assert sum(payee["amount_minor"] for payee in report["payees"]) == 99_999
