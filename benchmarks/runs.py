@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from contrib.rules import ScoringRules
 from contrib.shares import split
 from contrib.valuation import History, Valuation, Valuer
 from fl_core.aggregation import Aggregate, aggregate
+from fl_core.datasets import DATASETS
 from fl_core.devices import choose_device
 from fl_core.exact import Floats, Ints
 from fl_core.weights import Weights
@@ -27,6 +29,8 @@ from ledger.run.scene import Scene
 from ledger.run.simulation import train
 from ledger.sources.locate import open_source
 from ledger.sources.source import Source, read_blobs, walk
+
+DATASETS.update({name: cache(read) for name, read in DATASETS.items()})  # each is read from disk once
 
 PAPERS_GAME = {"game": "accuracy", "pruning": {"mode": "off"}}
 

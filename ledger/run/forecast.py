@@ -10,7 +10,7 @@ import numpy as np
 
 from contrib.estimators.paired import ENUMERATE_UP_TO
 from contrib.meter import Grid
-from contrib.rules import ScoringRules
+from contrib.rules import MAX_ENUMERATED, ScoringRules
 from fl_core.aggregation import Mixture
 from fl_core.errors import InputError
 from fl_core.training import DeviceSamples, Trainer
@@ -25,7 +25,7 @@ _SECONDS_A_BYTE = 6e-9
 
 def cells_a_round(rules: ScoringRules, players: int, samples: int) -> int:
     """A guess on the high side: it counts on no pruning."""
-    every = 1 << min(players, 62)
+    every = 1 << min(players, MAX_ENUMERATED)
     coalitions = {
         "paired": every if players <= ENUMERATE_UP_TO else 2 * players,
         "exact": every,

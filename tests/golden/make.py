@@ -1,4 +1,4 @@
-"""`python -m tests.golden.make FOLDER DEVICE NAME...` writes golden ledgers. A stored one is never replaced."""
+"""`python -m tests.golden.make FOLDER DEVICE NAME...` writes golden ledgers, and never replaces one."""
 
 import sys
 import tempfile

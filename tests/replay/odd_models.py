@@ -39,7 +39,9 @@ class Overflowing(Squeezed):
     def forward(self, x):
         outputs = self.inner(x)
         return (
-            outputs if self.training else outputs + torch.exp(400 * (outputs.abs().amax(1, keepdim=True) - 3))
+            outputs
+            if self.training
+            else outputs + torch.exp(400 * (outputs.abs().amax(1, keepdim=True) - 1.5))
         )
 
 
