@@ -41,7 +41,7 @@ class Overflowing(Squeezed):
         return (
             outputs
             if self.training
-            else outputs + torch.exp(400 * (outputs.abs().amax(1, keepdim=True) - 1.5))
+            else outputs + torch.exp(400 * (outputs.abs().amax(1, keepdim=True) - 0.6))
         )
 
 
