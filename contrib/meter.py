@@ -49,6 +49,10 @@ class Grid:
         return slice(None) if self.wanted is None else np.flatnonzero(self.wanted)
 
     @property
+    def samples_used(self) -> Ints:
+        return self.samples if self.wanted is None else self.samples[self.wanted.any(axis=0)]
+
+    @property
     def size(self) -> int:
         return len(self.mix) * len(self.samples) if isinstance(self.places, slice) else len(self.places)
 

@@ -1,8 +1,9 @@
 """Pots: the groups of validation samples on which values are summed apart."""
 
+import math
+
 import numpy as np
 
-from fl_core import exact
 from fl_core.exact import Floats, Ints
 
 MAX_POTS = 100
@@ -46,6 +47,8 @@ class Pots:
         return np.argsort(self.of_sample, kind="stable")[np.arange(count) * samples // count]
 
     def totals(self, values: Floats, samples: Ints) -> Floats:
-        """[..., sample] to [..., pot], adding each pot's samples in the order given."""
-        pots = self.of_sample[samples]
-        return np.stack([exact.total(values[..., pots == pot]) for pot in range(len(self))], axis=-1)
+        """[..., sample] to [..., pot], adding each pot's samples one by one in the order given."""
+        rows = math.prod(values.shape[:-1])
+        places = self.of_sample[samples] + len(self) * np.arange(rows)[:, None]
+        sums = np.bincount(places.ravel(), values.ravel(), rows * len(self))
+        return sums.astype(np.float64).reshape(*values.shape[:-1], len(self))

@@ -1,7 +1,7 @@
 """One mixture's coalitions on a device: building their weights, and running them."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -35,8 +35,9 @@ class Coalitions:
         }
         self._mixable = program.vectorisable and bool(mixture.updates) and self._stack.device == self._device
         self._shared = SharedLayer.of(program, self._stack, inputs) if self._mixable else None
-        self._step = _STEP[self._device.type]
-        self._batch = max(self._step // program.width, _LEAST_BATCH)
+        self._step = _STEP[self._device.type] * (2 if self._shared else 1)
+        # Each call lays the weights out anew, which only a batch as large as they are repays.
+        self._batch = max(max(self._step, self._stack.shape[1]) // program.width, _LEAST_BATCH)
         #: Kept here for the evaluator, which works them out once for each mixture.
         self.shifts: Tensor | None = None
 
@@ -46,15 +47,22 @@ class Coalitions:
             self._shared.prepare(samples)
 
     def outputs(self, mix: Floats, samples: Ints) -> Tensor:
-        """[coalition, sample, output]."""
-        self.expect(samples)
-        chosen = send(samples, self._device)
-        if not self._in_one_call(len(samples)):
-            x = self._inputs[chosen]
-            return torch.stack([self._alone(state, x) for state in self._walk(mix)])
-        batches = [self._given(part) for part in chosen.split(self._batch)]
-        parts = self._weights(mix).split(self._rows_at_once(min(len(samples), self._batch)))
-        return torch.cat([self._together(part, batches) for part in parts])
+        """From [shard, coalition, update] and [shard, sample] to [shard, coalition, sample, output]."""
+        self.expect(samples.ravel())
+        chosen, rows, width = send(samples, self._device), mix.shape[1], samples.shape[1]
+        if not self._in_one_call(width):
+            pairs = zip(mix, (self._inputs[own] for own in chosen), strict=True)
+            outputs = [self._alone(state, x)[None] for part, x in pairs for state in self._walk(part)]
+        else:
+            at_once, outputs = self._rows_at_once(min(width, self._batch)), []
+            shards = max(at_once // rows, 1)
+            for weights, own in zip(self._weights(mix).split(shards), chosen.split(shards), strict=True):
+                batches = [self._given(part) for part in own.split(self._batch, 1)]
+                for part in weights.split(at_once, 1):
+                    outputs.append(
+                        self._together(part.flatten(0, 1), (self._spread(part, x) for x in batches))
+                    )
+        return torch.cat(outputs).view(*mix.shape[:2], width, -1)
 
     def scattered(self, mix: Floats, counts: Ints, samples: Ints) -> Tensor:
         """[cell, output], where each coalition in turn takes the next `count` samples. No count is zero."""
@@ -71,8 +79,9 @@ class Coalitions:
             alike = min(int(np.count_nonzero(3 * counts[order] >= 2 * width)), self._rows_at_once(width))
             rows, order = order[:alike], order[alike:]
             padded = samples[starts[rows, None] + np.minimum(np.arange(width), counts[rows, None] - 1)]
-            batches = [self._given(part) for part in send(padded, self._device).split(self._batch, 1)]
-            results.append(self._together(self._weights(mix[rows]), batches).flatten(0, 1))
+            weights, parts = self._weights(mix[rows]), send(padded, self._device).split(self._batch, 1)
+            take = partial(self._shared.mix_each, weights) if self._shared else self._inputs.__getitem__
+            results.append(self._together(weights, map(take, parts)).flatten(0, 1))
             places[rows], done = done + width * np.arange(alike), done + padded.size
         cells = np.arange(len(samples)) + np.repeat(places - starts, counts)
         return torch.cat(results).index_select(0, send(cells, self._device))
@@ -107,30 +116,34 @@ class Coalitions:
 
     def _weights(self, mix: Floats) -> Tensor:
         """What each row of the stack counts for."""
-        return send(np.insert(mix, 0, 1, axis=1), self._device).to(self._stack.dtype)
+        return send(np.insert(mix, 0, 1, axis=-1), self._device).to(self._stack.dtype)
 
     def _rows_at_once(self, samples: int) -> int:
         step, values = self._step, max(self._mixed.shape[1], 1)
         return max(min(step // (samples * self._program.width), 4 * step // values), 1)
 
-    def _given(self, chosen: Tensor) -> tuple[Tensor, bool]:
-        """What a call needs of [sample] or [coalition, sample] indices, and which of the two they were."""
-        own = chosen.dim() == 2
-        if self._shared:
-            return chosen if own else self._shared.outputs.index_select(1, chosen), own
-        return self._inputs[chosen], own
+    def _given(self, chosen: Tensor) -> Tensor:
+        """For [shard, sample] indices: the inputs, or the shared layer's outputs."""
+        return self._shared.take(chosen) if self._shared else self._inputs[chosen]
 
-    def _together(self, weights: Tensor, batches: list[tuple[Tensor, bool]]) -> Tensor:
+    def _spread(self, weights: Tensor, given: Tensor) -> Tensor:
+        """Each coalition's own inputs, or one lot that they all take."""
+        if self._shared:
+            return (weights @ given.flatten(2)).view(-1, *given.shape[2:])
+        return given if len(given) == 1 else given.repeat_interleave(weights.shape[1], 0)
+
+    def _together(self, weights: Tensor, batches: Iterable[Tensor]) -> Tensor:
         """Many coalitions in each call, their weights mixed by one matrix product."""
-        program, shared, outputs = self._program, self._shared, []
+        program, shared = self._program, self._shared
         state = program.fold(program.split(weights @ self._mixed, shared.later if shared else None))
-        run = program.run if shared else self._run
-        for x, own in batches:
-            if shared:
-                x = shared.mix_each(weights, x) if own else torch.tensordot(weights, x, 1)
-            many = torch.vmap(lambda one, x: run(one | self._integers, x), (0, 0 if own or shared else None))
-            outputs.append(many(state, x))
-        return torch.cat(outputs, 1)
+
+        def run(one: State, x: Tensor) -> Tensor:
+            return (program.run if shared else self._run)(one | self._integers, x)
+
+        each, alike = torch.vmap(run), torch.vmap(run, (0, None))
+        return torch.cat(
+            [each(state, x) if len(x) == len(weights) else alike(state, x[0]) for x in batches], 1
+        )
 
     @cached_property
     def _mixed(self) -> Tensor:

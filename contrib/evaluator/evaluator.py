@@ -4,6 +4,7 @@ A cell's true value is the one that float64 gives. Cells are measured in float32
 float32 cannot be trusted: a near-tie of the judge, large or non-finite outputs, or an ill-conditioned model.
 """
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from contrib.evaluator.batching import batches, row_runs
 from contrib.evaluator.coalitions import Coalitions
 from contrib.evaluator.program import Program, plain_program
 from contrib.evaluator.rewriting import rewritten_program
@@ -20,7 +22,7 @@ from contrib.novelty import NewParts
 from fl_core import exact
 from fl_core.aggregation import Mixture
 from fl_core.devices import true_float32
-from fl_core.exact import Bools, Ints
+from fl_core.exact import Bools, Floats, Ints
 from fl_core.modules import capture, layout_of, send, upload
 from fl_core.samples import Samples
 from fl_core.tasks import Task
@@ -100,47 +102,62 @@ class Evaluator:
         self._dtype = torch.float64 if drift > TOLERANCE["loss"] // 16 else torch.float32
 
     def _read(self, grids: Sequence[Grid], dtype: torch.dtype) -> list[Ints]:
-        """Each grid's [quantity, cell], and then whether float32 is unsure. The device is waited for once."""
+        """Each grid's [quantity, cell], and then whether float32 is unsure."""
+        most = _OUTPUTS_AT_ONCE[self._device.type] // self._task.outputs
+        queued: list[Tensor] = []
         with torch.inference_mode(), true_float32():
-            if grids and all(grid.mixture is grids[0].mixture for grid in grids):
-                asked = [
-                    grid.samples[grid.wanted.any(axis=0)] if grid.wanted is not None else grid.samples
-                    for grid in grids
-                ]
-                self._load(grids[0].mixture, dtype).expect(np.concatenate(asked))
-            queued = [self._queue(grid, dtype) for grid in grids]
-            return [readings.cpu().numpy() for readings in queued]
+            for mixture, alike in itertools.groupby(grids, lambda grid: grid.mixture):
+                coalitions, own = self._load(mixture, dtype), list(alike)
+                coalitions.expect(np.concatenate([grid.samples_used for grid in own]))
+                for batch in batches(own, most):
+                    queued += self._queue(coalitions, batch, most)
+            return [readings.cpu().numpy() for readings in queued]  # the device is waited for only here
 
-    def _queue(self, grid: Grid, dtype: torch.dtype) -> Tensor:
+    def _queue(self, coalitions: Coalitions, batch: Sequence[Grid], most: int) -> list[Tensor]:
+        grid = batch[0]
+        if len(batch) > 1:
+            samples = np.stack(
+                [np.resize(each.samples, max(len(each.samples) for each in batch)) for each in batch]
+            )
+            found = self._whole(coalitions, np.stack([each.mix for each in batch]), samples, grid)
+            return [found[:, :, at, : len(each.samples)].flatten(1) for at, each in enumerate(batch)]
         readings = [torch.zeros(len(grid.quantities) + 1, 0, dtype=torch.int32, device=self._device)]
-        counts = np.full(len(grid.mix), len(grid.samples)) if grid.wanted is None else grid.wanted.sum(axis=1)
-        rows = np.flatnonzero(counts)
-        loads = (
-            (np.cumsum(counts[rows]) - counts[rows])
-            * self._task.outputs
-            // _OUTPUTS_AT_ONCE[self._device.type]
-        )
-        for part in np.split(rows, np.flatnonzero(np.diff(loads)) + 1) if len(rows) else ():
-            coalitions, mix, samples = self._load(grid.mixture, dtype), grid.mix[part], grid.samples
+        for rows in row_runs(grid, most):
             if grid.wanted is None:
-                outputs = coalitions.outputs(mix, samples)
+                readings.append(
+                    self._whole(coalitions, grid.mix[None, rows], grid.samples[None], grid).flatten(1)
+                )
             else:
-                samples = samples[np.flatnonzero(grid.wanted[part]) % len(samples)]
-                outputs = coalitions.scattered(mix, counts[part], samples)[None]
-            if isinstance(grid.mixture, NewParts):
-                shifts = send(mix, self._device).to(dtype) @ self._shifts(grid.mixture, dtype)
-                if grid.wanted is None:
-                    outputs -= shifts[:, None]
-                else:
-                    outputs -= shifts[send(np.repeat(np.arange(len(part)), counts[part]), self._device)]
-            readings.append(self._assess(outputs, self._y[send(samples, self._device)], grid).flatten(1))
-        return torch.cat(readings, 1)
+                readings.append(self._scattered(coalitions, grid.mix[rows], grid.wanted[rows], grid))
+        return [torch.cat(readings, 1)]
+
+    def _whole(self, coalitions: Coalitions, mix: Floats, samples: Ints, grid: Grid) -> Tensor:
+        """[quantity, coalition, shard, sample]."""
+        outputs = coalitions.outputs(mix, samples)
+        if isinstance(grid.mixture, NewParts):
+            outputs -= self._centring(grid.mixture, mix, outputs.dtype)[:, :, None]
+        targets = self._y[send(samples.ravel(), self._device)]
+        return self._assess(outputs.transpose(0, 1).flatten(1, 2), targets, grid).view(
+            -1, mix.shape[1], *samples.shape
+        )
+
+    def _scattered(self, coalitions: Coalitions, mix: Floats, wanted: Bools, grid: Grid) -> Tensor:
+        rows, columns = np.divmod(np.flatnonzero(wanted), wanted.shape[1])
+        outputs = coalitions.scattered(mix, np.bincount(rows), grid.samples[columns])
+        if isinstance(grid.mixture, NewParts):
+            outputs -= self._centring(grid.mixture, mix, outputs.dtype)[send(rows, self._device)]
+        return self._assess(outputs[None], self._y[send(grid.samples[columns], self._device)], grid).flatten(
+            1
+        )
+
+    def _centring(self, parts: NewParts, mix: Floats, dtype: torch.dtype) -> Tensor:
+        return send(mix, self._device).to(dtype) @ self._shifts(parts, dtype)
 
     def _shifts(self, parts: NewParts, dtype: torch.dtype) -> Tensor:
         """[update, output]: how far each new part alone moves the mean output on the anchors."""
         coalitions, count = self._load(parts, dtype), len(parts.updates)
         if coalitions.shifts is None:
-            outputs = coalitions.outputs(np.eye(count + 1, count, k=-1), parts.anchors)
+            outputs = coalitions.outputs(np.eye(count + 1, count, k=-1)[None], parts.anchors[None])[0]
             reach = outputs.abs().amax(-1, keepdim=True)
             if dtype == torch.float32 and not reach.max() <= _LARGE:
                 coalitions.shifts = self._shifts(parts, torch.float64).to(dtype)
@@ -187,7 +204,9 @@ class Evaluator:
         mixture = Mixture(weights, [weights], np.ones((1, 2)))
 
         def outputs(program: Program) -> Tensor:
-            return Coalitions(program, mixture, probe).outputs(np.ones((2, 1)), np.arange(len(probe)))
+            return Coalitions(program, mixture, probe).outputs(
+                np.ones((1, 2, 1)), np.arange(len(probe))[None]
+            )
 
         expected = outputs(plain)
         with suppress(Exception):  # tracing runs the model's own code, which may raise anything

@@ -11,6 +11,8 @@ from torch.func import functional_call
 from fl_core.weights import Layout
 
 State = dict[str, Tensor]
+#: Down and across: which tap of a kernel joins each [output place, input place].
+Taps = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,8 @@ class Program:
     vectorisable: bool = False
     first: FirstLayer | None = None
     folds: list[Fold] = field(default_factory=list)
-    #: For each kernel stored channels-last, the rows and columns that are kept.
-    kernels: dict[str, tuple[slice, slice]] = field(default_factory=dict)
+    #: Kernels that are stored channels-last or, where they have taps, unrolled into a matrix.
+    kernels: dict[str, Taps | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         places = torch.arange(self.layout.float_count if self.kernels else 0)
@@ -53,7 +55,12 @@ class Program:
         for spec in self.layout.tensors:
             if spec.name in self.kernels:
                 kernel = places[self.layout.spans[spec.name]].view(spec.shape)
-                kernel = kernel[:, :, *self.kernels[spec.name]].permute(0, 2, 3, 1)
+                if taps := self.kernels[spec.name]:
+                    kernel = (
+                        kernel[:, :, taps[0]][..., taps[1]].permute(2, 4, 0, 3, 5, 1).flatten(3).flatten(0, 1)
+                    )
+                else:
+                    kernel = kernel.permute(0, 2, 3, 1)
                 self._shapes[spec.name] = tuple(kernel.shape)
                 pieces.append(kernel.flatten())
             elif spec.kind != "integer":
@@ -69,7 +76,9 @@ class Program:
         state = {}
         for name, piece in zip(names, vector.split([self.sizes[name] for name in names], -1), strict=True):
             tensor = piece.view(vector.shape[:-1] + self._shapes[name])
-            state[name] = tensor.movedim(-1, -3) if name in self.kernels else tensor
+            if name in self.kernels:  # either way, the output channels come fourth from last
+                tensor = tensor.movedim(-2, -3)[..., None] if self.kernels[name] else tensor.movedim(-1, -3)
+            state[name] = tensor
         return state
 
     def fold(self, state: State) -> State:

@@ -1,7 +1,7 @@
 """Rewriting a model for inference, where `torch.fx` can trace it.
 
-BatchNorm is folded into the convolution before it, kernels are stored channels-last and lose the taps that
-only ever meet padding, ReLU moves behind max-pooling, and a first linear layer is split off so that
+BatchNorm is folded into the convolution before it, kernels are stored channels-last, a convolution of a tiny
+image becomes a matrix product, ReLU moves behind max-pooling, and a first linear layer is split off so that
 coalitions can share it.
 """
 
@@ -16,8 +16,12 @@ from torch import Tensor, fx, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from contrib.evaluator.program import FirstLayer, Fold, Program, State
+from contrib.evaluator.operators import channels_last, unrolled_convolution
+from contrib.evaluator.program import FirstLayer, Fold, Program, State, Taps
 from fl_core.weights import Layout
+
+#: Operations whose result nothing else holds, so that it may be overwritten.
+_FRESH = (torch.conv2d, unrolled_convolution, functional.linear, operator.add)
 
 
 def rewritten_program(module: nn.Module, layout: Layout, probe: Tensor) -> Program:
@@ -32,14 +36,29 @@ def _call(module: nn.Module, state: State, *args: Any, **kwargs: Any) -> Any:
     return functional_call(module, state, args, kwargs)
 
 
-def _channels_last(x: Tensor) -> Tensor:
-    """Unlike `contiguous`, this also works under `vmap`, and on images with one channel."""
-    return x.permute(0, 2, 3, 1).flatten().view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
-
-
 def _moves_whole(module: nn.Conv2d | nn.Linear, own: dict[str, str]) -> bool:
     """Whether no part of the layer is frozen."""
     return len(own) == (1 if module.bias is None else 2)
+
+
+def _taps(module: nn.Conv2d, before: torch.Size, after: torch.Size) -> Taps | None:
+    """Only if the image is so small that each output reads every place that any output reads."""
+    if (
+        isinstance(module.padding, str)
+        or module.dilation != (1, 1)
+        or module.groups > 1
+        or after[2:].numel() > 4
+    ):
+        return None
+    sides = []
+    for inputs, outputs, size, stride, pad in zip(
+        before[2:], after[2:], module.kernel_size, module.stride, module.padding, strict=True
+    ):
+        read = min(inputs, (outputs - 1) * stride - pad + size)
+        if (outputs - 1) * stride > pad or not 0 < read <= size - pad:
+            return None
+        sides.append(torch.arange(read) - stride * torch.arange(outputs)[:, None] + pad)
+    return sides[0], sides[1]
 
 
 class _Rewriter:
@@ -56,7 +75,7 @@ class _Rewriter:
         self._batch = len(probe)
         self._uses = Counter(name for node in self._graph.nodes for name in self._state_of(node).values())
         self._folds: list[Fold] = []
-        self._kernels: dict[str, tuple[slice, slice]] = {}
+        self._kernels: dict[str, Taps | None] = {}
 
     def program(self, layout: Layout, device: torch.device) -> Program:
         graph = self._graph
@@ -75,7 +94,7 @@ class _Rewriter:
                 graph.erase_node(node)
         elif len(self._shapes[inputs]) == 4:
             with graph.inserting_after(inputs):
-                laid_out = graph.call_function(_channels_last, (inputs,))
+                laid_out = graph.call_function(channels_last, (inputs,))
             inputs.replace_all_uses_with(laid_out, lambda user: user is not laid_out)
             self._shapes[laid_out] = self._shapes[inputs]
         for node in list(graph.nodes):
@@ -159,27 +178,25 @@ class _Rewriter:
 
     def _convolution(self, node: fx.Node, module: nn.Conv2d, own: dict[str, str]) -> None:
         weight, bias = own["weight"], own.get("bias")
-        padding, taps = module.padding, [slice(None), slice(None)]
-        if not isinstance(padding, str) and module.dilation == (1, 1) and self._shapes[node][2:] == (1, 1):
-            sides = self._shapes[node.all_input_nodes[0]][2:]
-            if all(
-                side + pad <= size for side, pad, size in zip(sides, padding, module.kernel_size, strict=True)
-            ):
-                taps = [slice(pad, pad + side) for side, pad in zip(sides, padding, strict=True)]
-                padding = (0, 0)
-        self._kernels[weight] = (taps[0], taps[1])
+        taps = self._kernels[weight] = _taps(
+            module, self._shapes[node.all_input_nodes[0]], self._shapes[node]
+        )
         after = self._only_user(node, nn.BatchNorm2d)
         if after and {"weight", "bias", "running_var"} <= (norm := self._state_of(after)).keys():
             self._folds.append(Fold(node.name, own, norm, self._modules[str(after.target)].eps))
             weight, bias = f"{node.name}/weight", f"{node.name}/bias"
             self._replace(after, node)
         tensors = (*node.all_input_nodes, self._read(weight), self._read(bias))
-        settings = (module.stride, padding, module.dilation, module.groups)
-        self._replace(node, self._graph.call_function(torch.conv2d, (*tensors, *settings)))
+        if taps:
+            written, read = zip(*(side.shape for side in taps), strict=True)
+            self._replace(node, self._graph.call_function(unrolled_convolution, (*tensors, read, written)))
+        else:
+            settings = (module.stride, module.padding, module.dilation, module.groups)
+            self._replace(node, self._graph.call_function(torch.conv2d, (*tensors, *settings)))
 
     def _relu(self, node: fx.Node) -> None:
         (source,) = node.all_input_nodes
-        fresh = source.op == "placeholder" or source.target in (torch.conv2d, functional.linear, operator.add)
+        fresh = source.op == "placeholder" or source.target in _FRESH
         if len(source.users) > 1 or not fresh:
             return
         if pool := self._only_user(node, nn.MaxPool2d):

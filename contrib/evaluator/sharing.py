@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from contrib.evaluator.operators import linear
 from contrib.evaluator.program import FirstLayer, Program
 from fl_core.exact import Ints
 from fl_core.modules import send
@@ -20,8 +21,8 @@ class SharedLayer:
         self._features, self._inputs = first.features, inputs
         self._weight, self._bias = state[first.weight].flatten(0, 1), state[first.bias].flatten()
         self._known = np.zeros(len(inputs), bool)
-        #: [row of the stack, sample, unit], where the sample has been prepared.
-        self.outputs = inputs.new_empty(len(stack), len(inputs), program.sizes[first.bias])
+        #: [sample, row of the stack, unit], where the sample has been prepared.
+        self._outputs = inputs.new_empty(len(inputs), len(stack), program.sizes[first.bias])
         #: The names of all other tensors.
         self.later = [name for name in program.sizes if name not in (first.weight, first.bias)]
 
@@ -37,25 +38,23 @@ class SharedLayer:
         if missing.any():
             chosen = send(np.flatnonzero(missing), self._inputs.device)
             features = self._features(self._inputs.index_select(0, chosen))
-            outputs = _linear(features, self._weight, self._bias).unflatten(1, (len(self.outputs), -1))
-            self.outputs.index_copy_(1, chosen, outputs.transpose(0, 1))
+            self._outputs.flatten(1).index_copy_(0, chosen, linear(features, self._weight, self._bias))
             self._known |= missing
+
+    def take(self, chosen: Tensor) -> Tensor:
+        """[shard, row of the stack, sample, unit], for [shard, sample] indices."""
+        places = self._places(chosen).mT
+        return self._outputs.flatten(0, 1).index_select(0, places.flatten()).view(*places.shape, -1)
 
     def mix_each(self, weights: Tensor, chosen: Tensor) -> Tensor:
         """[coalition, sample, unit], for [coalition, row] weights and each coalition's own samples."""
-        rows, samples, _ = self.outputs.shape
-        places = chosen[..., None] + samples * torch.arange(rows, device=chosen.device)
+        places = self._places(chosen)
         factors = weights[:, None].expand_as(places).flatten(0, 1)
         mixed = functional.embedding_bag(
-            places.flatten(0, 1), self.outputs.flatten(0, 1), mode="sum", per_sample_weights=factors
+            places.flatten(0, 1), self._outputs.flatten(0, 1), mode="sum", per_sample_weights=factors
         )
         return mixed.view(*chosen.shape, -1)
 
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if x.is_cuda or x.dtype != torch.float32:
-        return torch.addmm(bias, x, weight.T)
-    # As a 1×1 convolution it goes to oneDNN, which uses the widest vectors of any maker's CPU.
-    return torch.conv2d(x.contiguous()[None, :, None].permute(0, 3, 1, 2), weight[..., None, None], bias)[
-        0, ..., 0
-    ].T
+    def _places(self, chosen: Tensor) -> Tensor:
+        rows = self._outputs.shape[1]
+        return rows * chosen[..., None] + torch.arange(rows, device=chosen.device)

@@ -30,7 +30,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def grids_for(module, samples):
-    """The new model, the papers' coalitions, the default game's, and scattered cells of each game."""
+    """The new model, each game's coalitions, shards of unequal size, and scattered cells of each game."""
     base = weights_of(module)
     size = 0.1 * float(np.abs(base.floats[base.layout.layers[0]]).mean())
     result = merged(base, [shaken(base, label, size * (1 + 2 * label)) for label in range(3)])
@@ -43,7 +43,8 @@ def grids_for(module, samples):
         Grid(parts, coalitions, chosen, ("loss",)),
     ]
     wanted = rng.random((8, len(chosen))) < np.linspace(0, 1, 8)[:, None]
-    return [whole, *dense, *(replace(grid, wanted=wanted) for grid in dense)]
+    shards = [Grid(parts, coalitions[at::2], chosen[at::2][: 3 - at], ("loss",)) for at in (0, 1)]
+    return [whole, *dense, *shards, *(replace(grid, wanted=wanted) for grid in dense)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
