@@ -1,0 +1,1 @@
+"""Scoring and auditing on a Dask cluster. See docs/cluster.md."""

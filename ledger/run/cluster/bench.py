@@ -1,0 +1,101 @@
+"""A worker's side: the blobs that it has been sent, and what it has built from them.
+
+Blobs lie in files in the worker's own folder, so a round may be larger than its memory.
+"""
+
+import pickle
+import shutil
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from fl_core.tensorfile import Bytes
+from ledger.chain.blocks import Signed
+from ledger.chain.state import Chain
+from ledger.sources.folder import _allow_open_files, map_file
+
+_Thing = TypeVar("_Thing")
+
+#: Seconds after which a bench is taken for that of a client that was killed, and cleared.
+_ABANDONED = 3600
+
+
+class Ledger(NamedTuple):
+    """What a worker needs in order to build a ledger's model."""
+
+    genesis: Signed
+    #: The name of the model's factory and its file's content, if the model is not built in.
+    factory: str | None
+    code: bytes
+
+
+class Forgotten(Exception):
+    """The worker no longer has this client's bench."""
+
+
+class Bench:
+    """It is a `Source`, of one block and the blobs that were sent."""
+
+    def __init__(self, ledger: Ledger, parent: str) -> None:
+        _allow_open_files()
+        self.folder = Path(tempfile.mkdtemp(prefix="fl-ledger-", dir=parent))
+        self.chain, self.used = Chain(ledger.genesis), time.monotonic()
+        self._genesis, self._kept = ledger.genesis, dict[str, tuple[object, Any]]()
+        #: As `--model` takes it.
+        self.model = ledger.factory and f"{self.folder / 'model.py'}:{ledger.factory}"
+        (self.folder / "model.py").write_bytes(ledger.code)
+
+    def blocks(self) -> Iterator[Signed]:
+        yield self._genesis
+
+    def blob(self, digest: bytes) -> Bytes | None:
+        return map_file(path) if (path := self.folder / digest.hex()).exists() else None
+
+    def checkpoint(self, size: int) -> None:
+        return None
+
+    def kept(self, role: str, make: Callable[[], _Thing], version: object = None) -> _Thing:
+        """The one thing in this role, which is made again only for another version."""
+        if role not in self._kept or self._kept[role][0] != version:
+            self._kept.pop(role, None)
+            self._kept[role] = version, make()
+        thing: _Thing = self._kept[role][1]
+        return thing
+
+
+_benches: dict[str, Bench] = {}
+
+
+def open_bench(session: str, ledger: Ledger, dask_worker: Any) -> None:
+    for other, bench in list(_benches.items()):
+        if other == session or time.monotonic() - bench.used > _ABANDONED:
+            close_bench(other)
+    _benches[session] = Bench(ledger, dask_worker.local_directory)
+
+
+def close_bench(session: str) -> None:
+    if bench := _benches.pop(session, None):
+        shutil.rmtree(bench.folder)
+
+
+def shelve(session: str, blobs: Collection[tuple[bytes, bytes]]) -> None:
+    for digest, data in blobs:
+        (_bench(session).folder / digest.hex()).write_bytes(data)
+
+
+def work(session: str, stale: Collection[bytes], job: bytes) -> Any:
+    """`job` is a function of a bench, pickled and compressed."""
+    bench = _bench(session)
+    for digest in stale:
+        (bench.folder / digest.hex()).unlink()
+    return pickle.loads(zlib.decompress(job))(bench)
+
+
+def _bench(session: str) -> Bench:
+    if (bench := _benches.get(session)) is None:
+        raise Forgotten
+    bench.used = time.monotonic()
+    return bench
