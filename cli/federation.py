@@ -1,0 +1,231 @@
+"""`ledger federation`: the coordinator's commands in a real federation."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cli import options, printing
+from fl_core.errors import InputError
+
+if TYPE_CHECKING:
+    from ledger.chain.blocks import Round
+    from ledger.chain.state import Chain
+    from ledger.flower.office import Office
+
+_run = click.argument("run", type=options.PATH)
+
+
+@contextmanager
+def needing_flower() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'this needs {error.name}; install the extra, in a clone with: pip install ".[flower]"'
+        ) from error
+
+
+def tell(news: str) -> None:
+    from ledger.chain.errors import visible
+
+    click.echo(visible(news), err=True)
+
+
+@click.group()
+def federation() -> None:
+    """Coordinate members on other machines."""
+
+
+@federation.command()
+@click.argument("enrolments", metavar="ENROLMENT...", nargs=-1, required=True, type=options.FILE)
+@click.option("--out", required=True, type=options.PATH, metavar="RUN", help="The run folder to make.")
+@click.option("--config", type=options.FILE, help="The rules, data and model, with the keys of `train`.")
+@click.option("--address", metavar="HOST:PORT", help="Where members connect. Default: 127.0.0.1:9092.")
+@click.option("--validation", metavar="PATH", help="Your own data, on which updates are scored.")
+@click.option("--label", metavar="COLUMN", help="The column to predict.")
+@click.option("--model", help="A built-in model's name, or FILE.py:FACTORY.")
+@click.option("--rounds", type=int, help="Default: 10.")
+@click.option("--budget", metavar="AMOUNT", help="The reward to share. Default: 100.")
+@click.option("--currency", metavar="CODE", help="An ISO 4217 code. Default: XXX, no currency.")
+def prepare(enrolments: tuple[Path, ...], out: Path, config: Path | None, **flags: Any) -> None:
+    """Write genesis, the certificate, and the terms to send to members."""
+    from ledger.flower.forms import Enrolment
+    from ledger.home import Home
+    from ledger.run.config import read_toml, rooted
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    keys = (read_toml(config) if config else {}) | rooted(given, Path())
+    keys.pop("out", None)
+    founders = [Enrolment.read(path) for path in enrolments]
+
+    from ledger.flower.founding import prepare as prepare_run
+
+    office = prepare_run(out, keys, founders, Home())
+    click.echo(f"prepared {out} for {len(founders)} members\nledger      {office.ledger.hex()}")
+    _hand_out(office)
+
+
+@federation.command()
+@_run
+@click.argument("address")
+def move(run: Path, address: str) -> None:
+    """Make a new certificate and new terms, for ADDRESS as HOST:PORT."""
+    (office := _office(run)).move_to(address)
+    _hand_out(office)
+
+
+@federation.command("run")
+@_run
+@click.option(
+    "--listen", metavar="HOST[:PORT]", help="Such as 0.0.0.0. Default: loopback, on the terms' port."
+)
+@click.option(
+    "--deadline",
+    type=click.IntRange(1, 10**7),
+    default=3600,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a round waits for updates.",
+)
+@click.option(
+    "--turnout",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=0.5,
+    show_default=True,
+    metavar="SHARE",
+    help="The share of invited members that a round needs.",
+)
+@click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in.")
+@click.option("--app", type=options.PATH, metavar="FOLDER", help="A Flower app that uses LedgerStrategy.")
+@options.device
+def run_federation(run: Path, listen: str | None, app: Path | None, **given: Any) -> None:
+    """Run a prepared federation to its seal, or go on with it."""
+    from ledger.flower.certificates import is_loopback
+    from ledger.flower.forms import split_address
+
+    office = _office(run)
+    if not listen and not is_loopback(split_address(address := office.terms().address)[0]):
+        raise InputError(f"members will connect to {address}; say where to listen, such as --listen 0.0.0.0")
+    with needing_flower():
+        from ledger.flower.runtime import hosting
+    from fl_core.models import ModelFile
+    from ledger.flower.host import Patience
+    from ledger.run.coordinator import Settings, resume
+
+    settings = Settings(office.home, given["device"] or "auto")
+    patience = Patience(given["deadline"], Decimal(str(given["turnout"])))
+    with resume(run, settings, ModelFile.read(given["model"]) if given["model"] else None) as coordinator:
+        final, missing = hosting.run_federation(coordinator, office, patience, _Display(), listen, app)
+        chain = coordinator.chain
+    click.echo(f"sealed {run} after {chain.rounds} rounds\nledger      {chain.id.hex()}")
+    click.echo(f"checkpoint  {chain.checkpoint}, countersigned in {final}")
+    if missing:
+        click.echo(
+            f"note        Not countersigned by {', '.join(missing)}; run this again when they are back."
+        )
+
+
+@federation.command()
+@_run
+@click.argument("action", type=click.Choice(["join", "recover", "expel", "recount", "end"], False))
+@click.argument("subject")
+@click.option("--samples", type=int, help="For recount: the new count.")
+@options.output
+def propose(run: Path, action: str, subject: str, samples: int | None, output: Path | None) -> None:
+    """Print a motion, which members must approve.
+
+    SUBJECT is an enrolment file for join and recover, a member's name for expel and recount, and the number
+    of the last round for end.
+    """
+    from ledger.chain.blocks import Change
+    from ledger.flower.forms import Enrolment
+    from ledger.flower.office import try_change
+    from ledger.run.config import validated
+
+    office = _office(run)
+    if (samples is None) == (action == "recount"):
+        raise InputError("recount needs --samples, and no other action takes it")
+    if action == "end":
+        if not subject.isdecimal():
+            raise InputError(f"end takes the number of the last round, not {subject!r}")
+        motion = office.propose(end_after=int(subject))
+    elif action in ("join", "recover"):
+        enrolment = Enrolment.read(Path(subject))
+        try_change(office.chain(), change := enrolment.joining if action == "join" else enrolment.recovering)
+        office.enrol(enrolment)
+        motion = office.propose(change)
+    else:
+        motion = office.propose(validated(Change, {"action": action, "member": subject, "samples": samples}))
+    printing.write(motion.text(), output)
+    tell(f"proposed to {motion}; send this to the members, for `ledger member approve`")
+
+
+@federation.command()
+@_run
+@click.argument("motion", type=options.FILE)
+def withdraw(run: Path, motion: Path) -> None:
+    """Withdraw a motion that has not been carried."""
+    from ledger.flower.forms import Motion
+
+    if (read := Motion.read(motion)) not in (motions := _office(run).motions):
+        raise InputError(f"no motion to {read} is open")
+    motions.remove(read)
+
+
+@federation.command()
+@_run
+def status(run: Path) -> None:
+    """Print the members, the open motions, and the late and duplicate updates."""
+    from ledger.chain.keys import fingerprint
+    from ledger.payout.formats.table import table
+
+    office = _office(run)
+    chain = office.chain()
+    signed, shares = office.countersignatures(chain), chain.accounts.shares()
+    about = [("ledger", chain.id.hex()), ("address", office.terms().address), ("rounds", progress(chain))]
+    about += [("motion", str(motion)) for motion in office.motions.all()]
+    about += [
+        ("incident", "{member}, round {round}: {incident}".format_map(one)) for one in office.incidents()
+    ]
+    members = [
+        (
+            *(name, seat.samples, seat.absences, f"{float(shares.get(name, 0)):.2%}", fingerprint(seat.key)),
+            "countersigned" if name in signed else "active" if seat.active else "gone",
+        )
+        for name, seat in chain.roster.seats.items()
+    ]
+    click.echo(table(("", ""), about))
+    click.echo(table(("member", "samples", "missed", "share", "key", "state"), members, (1, 2, 3)), nl=False)
+
+
+def progress(chain: "Chain") -> str:
+    return f"{chain.rounds} of {chain.genesis.rules.rounds}, {'sealed' if chain.sealed else 'open'}"
+
+
+def _office(run: Path) -> "Office":
+    from ledger.flower.office import Office
+    from ledger.home import Home
+
+    return Office.of(run, Home())
+
+
+def _hand_out(office: "Office") -> None:
+    office.terms().write(path := office.run / "terms.json")
+    click.echo(f"send each member {path}, and tell it the ledger's id by another route")
+
+
+class _Display:
+    def __init__(self) -> None:
+        from cli.watching import _Display
+
+        self._rounds = _Display(printing.progress_bar())
+
+    def tell(self, news: str) -> None:
+        tell(news)
+
+    def closed(self, chain: "Chain", block: "Round") -> None:
+        self._rounds.closed(chain, block)

@@ -1,0 +1,124 @@
+"""A member's own copy of the blocks. It only ever grows, by blocks that pass the chain's rules."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from fl_core.errors import InputError
+from fl_core.tensorfile import Bytes
+from fl_core.weights import Weights
+from ledger.audit.forks import fork
+from ledger.audit.receipts import receipt_for
+from ledger.chain.blocks import Block, Round, Signed
+from ledger.chain.checkpoints import Checkpoint, open_checkpoint
+from ledger.chain.errors import Invalid
+from ledger.chain.files import durable
+from ledger.chain.keys import sha256
+from ledger.chain.store import Store, lock
+from ledger.flower.findings import bad_letter
+from ledger.flower.keyring import Keyring
+from ledger.flower.letters import Letter
+from ledger.sources.folder import Folder
+from ledger.sources.source import damaged, walk
+
+
+def copy_folder(keyring: Keyring) -> Path:
+    """A run folder without blobs, which `verify`, `show` and `statement` read at level chain."""
+    return keyring.folder / "ledger"
+
+
+def caught_fork(keyring: Keyring) -> Invalid | None:
+    if not (proof := keyring.folder / "fork" / "theirs.checkpoint").exists():
+        return None
+    ours = proof.with_name("ours.checkpoint")
+    return fork(f"the proof is {ours} and {proof}; give the two to `ledger compare`", None)
+
+
+class Mirror:
+    """After it has raised, it must not be used again."""
+
+    def __init__(self, keyring: Keyring, held: ExitStack) -> None:
+        terms, folder = keyring.terms(), copy_folder(keyring)
+        if finding := caught_fork(keyring):
+            raise finding
+        folder.mkdir(exist_ok=True)
+        lock(folder, held)
+        self._keyring, self._genesis = keyring, terms.signed
+        self._store, self._source = Store(folder, held), Folder(folder, held)
+        if self._source.is_blank():
+            self._store.commit(0, terms.signed, terms.checkpoint)
+        self._hashes: list[bytes] = []
+        for chain, _, _ in walk(self._source):
+            self._hashes.append(chain.tip)
+        self.chain = chain
+        if chain.id != terms.ledger:
+            raise InputError(f"{folder} is not the ledger whose terms were accepted")
+
+    @property
+    def note(self) -> str:
+        return self._note(self.chain.size)
+
+    def follow(self, letter: Letter) -> tuple[list[Block], bool]:
+        """The blocks that were new, and whether the copy now ends where the letter does.
+
+        Every checkpoint is held against the copy before any block is taken, so a fork leaves two signed
+        checkpoints of one size.
+        """
+        notes = [letter.note, *(entry.note for entry in letter.entries)]
+        checkpoints = [self._open(note) for note in notes]
+        for note, checkpoint in zip(notes, checkpoints, strict=True):
+            size = checkpoint.size
+            if size <= self.chain.size and checkpoint != self._open(self._note(size)):
+                raise self._keep_proof(self._note(size), note)
+        blocks = []
+        for entry, before, after in zip(letter.entries, checkpoints, checkpoints[1:], strict=False):
+            if before.size == self.chain.size:
+                blocks.append(block := self.chain.extend(entry.signed))
+                if after != self.chain.checkpoint:
+                    raise bad_letter(f"the checkpoint sent with block {before.size} is not its own")
+                self._hashes.append(self.chain.tip)
+                self._keep_receipt(block, entry.signed, entry.note)
+                self._store.commit(before.size, entry.signed, entry.note)
+        return blocks, checkpoints[-1] == self.chain.checkpoint
+
+    def frozen(self) -> Weights | None:
+        """The frozen tensors, if the model has some and they have been sent."""
+        spec = self.chain.genesis.model.frozen
+        data = self._source.blob(spec.digest) if spec else None
+        return Weights(spec.layout, data) if spec and data else None
+
+    def keep_frozen(self, data: Bytes) -> None:
+        spec = self.chain.genesis.model.frozen
+        if not spec or sha256(data) != spec.digest or not spec.layout.fits(data):
+            raise bad_letter("the frozen tensors that were sent are not those that genesis records")
+        self._store.put(spec.digest, data)
+
+    def _open(self, note: str) -> Checkpoint:
+        try:
+            if (checkpoint := open_checkpoint(note, self.chain.note_key)).size == 0:
+                raise ValueError("it is of no blocks")
+        except ValueError as error:
+            raise bad_letter(f"the coordinator's checkpoint cannot be used: {error}") from error
+        return checkpoint
+
+    def _note(self, size: int) -> str:
+        if (note := self._source.checkpoint(size)) is None:
+            raise damaged(f"{copy_folder(self._keyring)} has lost its checkpoint of {size} blocks")
+        return note
+
+    def _keep_receipt(self, block: Block, signed: Signed, note: str) -> None:
+        name = self._keyring.name
+        if isinstance(block, Round) and any(update.member == name for update in block.updates):
+            receipt = receipt_for(name, self._genesis, block.height, signed, self._hashes, note)
+            self._save("receipts", f"round-{block.round}.json", receipt.model_dump_json(indent=2) + "\n")
+
+    def _keep_proof(self, ours: str, theirs: str) -> Invalid:
+        self._save("fork", "ours.checkpoint", ours)
+        self._save("fork", "theirs.checkpoint", theirs)
+        finding = caught_fork(self._keyring)
+        assert finding
+        return finding
+
+    def _save(self, folder: str, name: str, text: str) -> None:
+        (self._keyring.folder / folder).mkdir(exist_ok=True)
+        with durable(self._keyring.folder / folder / name) as file:
+            file.write(text.encode())

@@ -1,0 +1,153 @@
+"""Taking part in a federation: a SuperNode as a child, and this process as its one ClientApp.
+
+The SuperNode runs in Flower's `process` isolation, where it starts no app itself. Whatever app bundle the
+coordinator submits is never installed, so it cannot reach the member's keys or data.
+"""
+
+import secrets
+import socket
+import ssl
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+from flwr.app import Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.common.config import parse_config_args
+from flwr.common.constant import SubStatus
+from flwr.proto.runtime_pb2 import AcquireTaskRequest
+from flwr.supercore.constant import TaskType
+from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
+from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
+from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
+from flwr.supercore.runtime import RuntimeHttpClient
+from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+
+from fl_core.errors import InputError
+from ledger.chain.errors import Finding
+from ledger.chain.files import durable
+from ledger.flower.certificates import LOOPBACK
+from ledger.flower.desk import Desk
+from ledger.flower.forms import Terms
+from ledger.flower.runtime import apps
+from ledger.flower.runtime.children import child
+from ledger.flower.runtime.mod import MemberContext, ledger_mod, refusal
+
+Handler = Callable[[Message], Message]
+
+#: Seconds: between looks for a letter, between tries to connect, and at most before a new SuperNode.
+_PAUSE, _KNOCK, _LONGEST_REST = 0.25, 2.0, 30.0
+_ACQUIRE = "/flwr.proto.Runtime/AcquireTask"
+
+
+def app_handler(desk: Desk, folder: Path, options: str | None) -> Handler:
+    """The app's configuration is the member's own copy. Its `context.state` lasts as long as this process."""
+    app, run_config = apps.load(ClientApp, folder)
+    if ledger_mod not in getattr(app, "_mods", ()):
+        raise InputError(f"the ClientApp in {folder} must be made with mods=[ledger_mod]")
+    try:
+        state, node_config = RecordDict(), parse_config_args([options] if options else None)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--node-config cannot be read: {error}") from error
+
+    def handle(message: Message) -> Message:
+        about = message.metadata
+        context = MemberContext(about.run_id, about.dst_node_id, node_config, state, run_config)
+        context.desk = desk
+        try:
+            return app(message, context)
+        except (Finding, OSError):
+            raise
+        except Exception as error:  # no such function, or the app's other mods and lifespan
+            desk.tell(f"the app failed: {type(error).__name__}: {error}")
+            return refusal(message)
+
+    return handle
+
+
+def attend(desk: Desk, handle: Handler) -> None:
+    """Answer letters until the run is sealed. A coordinator that is away is waited for."""
+    terms, rest, waiting = desk.keyring.terms(), _KNOCK, False
+    while not desk.dismissed:
+        if not _answers(terms):
+            if desk.chain.sealed:
+                return
+            if not waiting:
+                desk.tell(f"waiting for the coordinator at {terms.address}")
+            waiting = True
+            time.sleep(_KNOCK)
+            continue
+        with _supernode(desk, terms) as (process, url, secret):
+            heard = _serve(desk, handle, process, url, secret)
+        if not desk.dismissed and not (heard and desk.chain.sealed):
+            log = desk.keyring.folder / "flower.log"
+            desk.tell("the connection was lost" if heard else f"not let in, so far; see {log}")
+            waiting, rest = False, _KNOCK if heard else min(2 * rest, _LONGEST_REST)
+            time.sleep(0 if heard else rest)
+
+
+def _answers(terms: Terms) -> bool:
+    trust = ssl.create_default_context(cadata=terms.certificate)
+    try:
+        return httpx.get(f"https://{terms.address}/", verify=trust, timeout=30).status_code < 500
+    except httpx.TransportError as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise InputError(
+                f"the server at {terms.address} does not have the certificate in the terms; "
+                "ask the coordinator for its present terms"
+            ) from error
+        return False
+
+
+@contextmanager
+def _supernode(desk: Desk, terms: Terms) -> Iterator[tuple["subprocess.Popen[bytes]", str, bytes]]:
+    """The process, the address on loopback at which it hands out messages, and the secret for that."""
+    folder, secret = desk.keyring.folder, secrets.token_bytes(32)
+    for name, data in (("coordinator.crt", terms.certificate.encode()), ("supernode.secret", secret)):
+        with durable(folder / name, 0o600) as file:
+            file.write(data)
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        port = probe.getsockname()[1]
+    arguments = [
+        *("supernode", "--superlink", terms.address, "--root-certificates", folder / "coordinator.crt"),
+        *("--auth-supernode-private-key", desk.keyring.node_key_file, "--max-retries", 2),
+        *("--isolation", "process", "--host", LOOPBACK, "--port", port),
+        *("--superexec-auth-secret-file", folder / "supernode.secret"),
+    ]
+    with child(arguments, folder, {}) as process:
+        yield process, f"http://{LOOPBACK}:{port}", secret
+
+
+def _serve(desk: Desk, handle: Handler, process: "subprocess.Popen[bytes]", url: str, secret: bytes) -> bool:
+    """Until the SuperNode ends or fails. Returns whether any message came."""
+    heard, proof = False, SuperExecAuthHttpInterceptor(master_secret=secret, protected_methods={_ACQUIRE})
+    with RuntimeHttpClient(url, interceptors=[proof]) as runtime:
+        while process.poll() is None and not desk.dismissed:
+            token = ""
+            with suppress(httpx.HTTPError):  # it is starting, or ending
+                token = runtime.AcquireTask(
+                    AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
+                ).token
+            time.sleep(_PAUSE)  # also lets the SuperNode store the message of a task that it has just made
+            if token:
+                try:
+                    _run_task(handle, url, token)
+                except (httpx.HTTPError, ObjectPullError, RuntimeError):
+                    break
+                heard = True
+    return heard
+
+
+def _run_task(handle: Handler, url: str, token: str) -> None:
+    with RuntimeHttpClient(url, interceptors=[RuntimeTokenHttpInterceptor(token)]) as task:
+        (heartbeat := HeartbeatSender(make_task_heartbeat_fn_http(task))).start()
+        try:
+            message, context, _run, _bundle = pull_task_input(task)
+            push_message(task, handle(message), context)
+        finally:
+            if heartbeat.is_running:
+                heartbeat.stop()
+        push_task_output(task, None, SubStatus.COMPLETED, "")
