@@ -102,6 +102,7 @@ def move(run: Path, address: str) -> None:
 @click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in.")
 @click.option("--app", type=options.PATH, metavar="FOLDER", help="A Flower app that uses LedgerStrategy.")
 @options.device
+@options.cluster
 def run_federation(run: Path, listen: str | None, app: Path | None, **given: Any) -> None:
     """Run a prepared federation to its seal, or go on with it."""
     from ledger.flower.certificates import is_loopback
@@ -116,7 +117,7 @@ def run_federation(run: Path, listen: str | None, app: Path | None, **given: Any
     from ledger.flower.host import Patience
     from ledger.run.coordinator import Settings, resume
 
-    settings = Settings(office.home, given["device"] or "auto")
+    settings = Settings(office.home, given["device"] or "auto", cluster=given["cluster"])
     patience = Patience(given["deadline"], Decimal(str(given["turnout"])))
     with resume(run, settings, ModelFile.read(given["model"]) if given["model"] else None) as coordinator:
         final, missing = hosting.run_federation(coordinator, office, patience, _Display(), listen, app)
@@ -220,9 +221,9 @@ def _hand_out(office: "Office") -> None:
 
 class _Display:
     def __init__(self) -> None:
-        from cli.watching import _Display
+        from cli.watching import Display
 
-        self._rounds = _Display(printing.progress_bar())
+        self._rounds = Display(printing.progress_bar())
 
     def tell(self, news: str) -> None:
         tell(news)

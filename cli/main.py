@@ -7,7 +7,7 @@ import traceback
 
 import click
 
-from cli import demo, evidence, keys, model, payout, serve, show, train, verify
+from cli import demo, evidence, federation, keys, member, model, payout, serve, show, train, verify
 from fl_core.errors import InputError
 from ledger.chain.errors import Invalid, Unproven, visible
 
@@ -40,6 +40,8 @@ for _command in (
         serve.token,
         keys.keygen,
         keys.trust,
+        federation.federation,
+        member.member,
     ),
     *(evidence.export, evidence.checkpoint, evidence.receipt, evidence.check_receipt, evidence.compare),
 ):

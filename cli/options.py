@@ -26,12 +26,14 @@ ledger_id = click.option("--ledger", "ledger_id", metavar="ID", help="The id tha
 device = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False), help="Default: auto."
 )
+cluster = click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers share the work.")
 
 
 def audit(command: Command) -> Command:
     """The options of `verify`, which `payout` takes too."""
     level = click.Choice(["chain", "spot", "full"], case_sensitive=False)
     for option in (
+        cluster,
         device,
         click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in."),
         click.option("--level", type=level, default="full", show_default=True, help="How much to replay."),
@@ -77,5 +79,10 @@ def scope_of(options: dict[str, Any]) -> "Scope":
         if options["level"] == "chain":
             raise InputError("--rounds says what to replay, and level chain replays nothing")
     return Scope(
-        options["level"], rounds, options.get("resume", False), options["model"], options["device"] or "auto"
+        options["level"],
+        rounds,
+        options.get("resume", False),
+        options["model"],
+        options["device"] or "auto",
+        options["cluster"],
     )

@@ -42,6 +42,7 @@ from fl_core.errors import InputError
 @click.option("--learning-rate", "--lr", metavar="RATE", help="Default: 0.05.")
 @click.option("--seed", type=int, help="Default: 0.")
 @options.device
+@options.cluster
 @click.option("--preset", help="default, a paper's method (mr, dpvs-ee, dpvs-et, fedcm, gtg) or screened.")
 @click.option("--score-every", type=int, metavar="K", help="Score only every K-th round. Default: 1.")
 @click.option("--budget", metavar="AMOUNT", help="The reward to share, such as 10000.00. Default: 100.")

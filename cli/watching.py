@@ -21,7 +21,7 @@ _LISTED = 10
 _TRAINING_PART = 0.8  # of a round's bar; scoring has the rest
 
 
-class _Display(Watcher):
+class Display(Watcher):
     def __init__(self, bar: Progress) -> None:
         self._bar, self._task, self._rounds = bar, bar.add_task("preparing", total=None), 0
 
@@ -102,4 +102,4 @@ def watch_training(
     folder: Path, keys: Mapping[str, Any], *, resume: bool = False, home: Home | None = None
 ) -> Chain:
     with progress_bar() as bar:
-        return train(folder, keys, resume=resume, home=home, watcher=_Display(bar))
+        return train(folder, keys, resume=resume, home=home, watcher=Display(bar))

@@ -19,6 +19,8 @@ class Options(TypedDict, total=False):
     #: `FILE.py:FACTORY`, for a ledger whose model is not built in.
     model: str
     device: str
+    #: The address of a Dask scheduler.
+    cluster: str
     #: The file of the coordinator's public key, the ledger's id, and files of checkpoints.
     key: str | Path
     ledger_id: str
@@ -53,4 +55,5 @@ def _asked(options: Options) -> tuple[Anchors, Scope]:
         None if pinned is None else bytes.fromhex(pinned),
         [checkpoint_note(read_small(Path(path))) for path in options.get("checkpoints", ())],
     )
-    return anchors, Scope(level, model=options.get("model"), device=options.get("device", "auto"))
+    device = options.get("device", "auto")
+    return anchors, Scope(level, model=options.get("model"), device=device, cluster=options.get("cluster"))

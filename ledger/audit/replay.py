@@ -1,7 +1,7 @@
 """The second pass of an audit: each block's blobs, and each round played again."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from ledger.sources.source import Source, damaged, read_blobs, walk
 
 if TYPE_CHECKING:
     from ledger.run.auditor import Auditor
+    from ledger.run.cluster.rounds import ClusterRounds
 
 
 class Replay:
@@ -28,14 +29,14 @@ class Replay:
         self._memory, self._drift = Memory(home), Drift(final.genesis.rules)
         self._wanted = scope.rounds or range(1, final.rounds + 1)
         self._skipped: list[int] = []
-        self._recalled = 0
+        self._recalled, self._held = 0, ExitStack()
         self._spot = Spot(final.accounts) if scope.level == "spot" else None
         if scope.rounds is not None and not 1 <= scope.rounds.start <= final.rounds:
             raise InputError(f"this ledger has rounds 1 to {final.rounds}, and no round {scope.rounds.start}")
 
     def run(self, progress: Callable[[int, int], None]) -> None:
         opening, final = None, self._final
-        with closing(self._memory):
+        with closing(self._memory), self._held:
             for chain, block, _ in islice(walk(self._source), final.size):
                 try:
                     self._check(chain, block, opening)
@@ -73,8 +74,24 @@ class Replay:
             finding.block = 0
             raise
 
+    @cached_property
+    def _cluster(self) -> "ClusterRounds":
+        from ledger.run.cluster.rounds import ClusterRounds
+
+        def wanted(chain: Chain, block: Round) -> bool:
+            return block.round in self._wanted and self._recall(chain) is None
+
+        scope = self._scope
+        _ = self._auditor  # genesis is judged here, and not by a worker
+        return ClusterRounds(
+            str(scope.cluster), self._source, self._final, scope.model, wanted, self._spot, self._held
+        )
+
+    def _recall(self, chain: Chain) -> dict[str, list[int]] | None:
+        return self._memory.recall(chain.tip) if self._scope.resume else None
+
     def _check(self, chain: Chain, block: Block, opening: Opening | None) -> None:
-        recalled = self._memory.recall(chain.tip) if self._scope.resume else None
+        recalled = self._recall(chain)
         if isinstance(block, Genesis):
             read_blobs(self._source, block, chain)
             if recalled is None and self._auditor:
@@ -87,8 +104,11 @@ class Replay:
             blobs = read_blobs(self._source, block, chain)
             self._recalled += recalled is not None
             if recalled is None:
-                outcome = self._auditor.replay(opening, block, blobs)
-                recalled = self._auditor.measure(opening, outcome, self._spot)
+                if self._scope.cluster:
+                    recalled = self._cluster.deviations(chain.tip)
+                else:
+                    outcome = self._auditor.replay(opening, block, blobs)
+                    recalled = self._auditor.measure(opening, outcome, self._spot)
                 if not self._spot:
                     self._memory.keep(chain.tip, recalled)
             self._drift.add(recalled)

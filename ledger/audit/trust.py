@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from fl_core.errors import InputError
 from ledger.audit.verdict import Anchors
 from ledger.chain import keys
+from ledger.chain.blocks import Block, Membership
 from ledger.chain.checkpoints import Checkpoint, open_checkpoint, origin_of
+from ledger.chain.cosignatures import countersigners
 from ledger.chain.errors import Invalid, Unproven
 from ledger.chain.state import Chain
 
@@ -57,6 +59,26 @@ def doubts_of_the_end(chain: Chain, pinned: Sequence[Checkpoint]) -> list[Unprov
         message = "no member signed the last round: get the final --checkpoint from one who accepts this end"
         return [Unproven("deserted", message, block=chain.recent[-1].height)]
     return []
+
+
+def replaced_key(block: Block) -> list[str]:
+    """A note if the block gives a seat to another key without the old key's signature."""
+    if not isinstance(block, Membership) or block.change.action != "recover" or not block.change.key:
+        return []
+    name, key = block.change.member, keys.fingerprint(block.change.key)
+    return [f"In block {block.height} the quorum replaced the key of {name} with {key}."]
+
+
+def countersigned(chain: Chain, anchors: Anchors) -> list[str]:
+    """A note on who countersigned the auditor's checkpoints of the sealed ledger."""
+    signed = {
+        name
+        for note in anchors.checkpoints
+        if chain.sealed and open_checkpoint(note, chain.note_key) == chain.checkpoint
+        for name in countersigners(note, chain)
+    }
+    names = ", ".join(name for name in chain.roster.seats if name in signed)
+    return [f"The final checkpoint is countersigned by {names}."] if names else []
 
 
 def absences(chain: Chain) -> list[str]:

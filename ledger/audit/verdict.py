@@ -37,6 +37,8 @@ class Scope:
     #: `FILE.py:FACTORY`, for a ledger whose model is not built in.
     model: str | None = None
     device: str = "auto"
+    #: The address of a Dask scheduler whose workers replay the rounds.
+    cluster: str | None = None
 
 
 @dataclass

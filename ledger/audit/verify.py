@@ -32,10 +32,10 @@ def verify(
     audit = Audit(scope.level, not_checked=[_BEYOND_CHAIN] if scope.level == "chain" else [])
     with open_source(location) as source:
         try:
-            chain, pinned = _check_chain(source, anchors, observer)
+            chain, pinned = _check_chain(source, anchors, observer, audit.notes)
             audit.chain = chain
             audit.findings += trust.doubts(chain, anchors) + trust.doubts_of_the_end(chain, pinned)
-            audit.notes += trust.absences(chain)
+            audit.notes += trust.absences(chain) + trust.countersigned(chain, anchors)
             if scope.level != "chain":
                 from ledger.audit.replay import Replay
 
@@ -45,7 +45,9 @@ def verify(
     return audit
 
 
-def _check_chain(source: Source, anchors: Anchors, observer: Observer) -> tuple[Chain, list[Checkpoint]]:
+def _check_chain(
+    source: Source, anchors: Anchors, observer: Observer, notes: list[str]
+) -> tuple[Chain, list[Checkpoint]]:
     pinned: list[Checkpoint] = []
     for chain, block, _ in walk(source):
         if chain.size == 1:
@@ -53,6 +55,7 @@ def _check_chain(source: Source, anchors: Anchors, observer: Observer) -> tuple[
         for checkpoint in pinned:
             if checkpoint.size == chain.size and checkpoint != chain.checkpoint:
                 raise fork(f"the first {chain.size} blocks are not those of the checkpoint", chain.size - 1)
+        notes += trust.replaced_key(block)
         observer(chain, block)
     if (longest := max((checkpoint.size for checkpoint in pinned), default=0)) > chain.size:
         message = f"the coordinator signed {longest} blocks, and this ledger has {chain.size}"

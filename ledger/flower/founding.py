@@ -18,7 +18,7 @@ from ledger.home import Home
 from ledger.run import coordinator as coordinators
 from ledger.run.charter import Charter
 from ledger.run.config import split_rules, validated
-from ledger.run.simulation import _TEXT_LEARNING_RATE
+from ledger.run.simulation import TEXT_LEARNING_RATE
 from ledger.run.writer import has_begun
 
 
@@ -50,7 +50,7 @@ def prepare(run: Path, keys: Mapping[str, Any], enrolments: Sequence[Enrolment],
     validation = read_validation(spec, config.validation, config.validation_samples, config.seed)
     model = name_or_file(config.model) if config.model else usual_model(spec)
     if model in TEXT_MODELS:
-        rules, _ = split_rules({"learning_rate": _TEXT_LEARNING_RATE, **keys}, Founding.model_fields)
+        rules, _ = split_rules({"learning_rate": TEXT_LEARNING_RATE, **keys}, Founding.model_fields)
     module, _ = initial_module(model, spec, config.seed, config.weights, config.freeze)
     charter = Charter([enrolment.member for enrolment in enrolments], model, module, spec, validation, rules)
     with coordinators.start(run, charter, coordinators.Settings(home, "cpu")) as coordinator:

@@ -20,7 +20,7 @@ from ledger.chain.files import read_small
 from ledger.chain.rules import NO_CURRENCY, PRESETS, Rules
 
 #: Keys that may change when a run is resumed.
-SETTINGS = ("data_dir", "device", "client", "validation", "weights")
+SETTINGS = ("data_dir", "device", "cluster", "client", "validation", "weights")
 #: Top-level keys that stand for a rule, and where each belongs.
 _SHORTHANDS = {
     "rounds": ("rounds",),
@@ -61,6 +61,7 @@ class Config(Reading):
     freeze: Names = ()
     seed: int = Field(0, ge=0, lt=2**63)
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    cluster: str | None = None
     misbehave: dict[str, Misbehaviour] = Field(default_factory=dict)
     #: Clients that join late, and the first round of each.
     joins: dict[str, Annotated[int, Field(ge=2)]] = Field(default_factory=dict)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from contrib.meter import Meter
 from fl_core.devices import choose_device
 from fl_core.errors import InputError
 from fl_core.models import ModelFile
@@ -22,6 +24,9 @@ from ledger.run.scene import Scene
 from ledger.run.writer import Writer
 from ledger.sources.source import largest_update
 
+if TYPE_CHECKING:
+    from ledger.run.cluster.meter import Cluster
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -31,6 +36,8 @@ class Settings:
     device: str = "auto"
     #: Each round's secret. By default it is derived from the coordinator's key and the ledger's nonce.
     secrets: Callable[[int], bytes] | None = None
+    #: The address of a Dask scheduler whose workers measure the cells.
+    cluster: str | None = None
 
     def secret(self, signer: keys.Signer, nonce: bytes, number: int) -> bytes:
         return self.secrets(number) if self.secrets else signer.derive(nonce + number.to_bytes(8))
@@ -46,9 +53,14 @@ class Invitation:
 class Coordinator:
     """Made by `start` or `resume`. It settles each period, and seals after the last round, by itself."""
 
-    def __init__(self, writer: Writer, settings: Settings, model_file: ModelFile | None) -> None:
+    def __init__(
+        self, writer: Writer, settings: Settings, model_file: ModelFile | None, cluster: "Cluster | None"
+    ) -> None:
         self._writer, self._settings = writer, settings
         self.scene = Scene.load(writer.source, writer.chain, model_file, choose_device(settings.device))
+        self._meter: Meter = self.scene.evaluator
+        if cluster:
+            self._meter = cluster.meter(writer.source, writer.chain, model_file, self._meter)
         self._catch_up()
 
     @property
@@ -75,7 +87,7 @@ class Coordinator:
         inputs = Inputs(
             opening, self.model(), history, sent, absent, secret, statements.commitment(following)
         )
-        outcome = play_round(genesis.rules, self.scene.valuer, inputs, self.scene.evaluator)
+        outcome = play_round(genesis.rules, self.scene.valuer, inputs, self._meter)
         self._writer.append(outcome.block, outcome.blobs)
         self._catch_up()
         return outcome.block
@@ -134,10 +146,12 @@ def start(
     settings, nonce = settings or Settings(), os.urandom(32)
     choose_device(settings.device)
     with ExitStack() as held:
-        writer = Writer(Path(folder), settings.home, held)
+        writer, cluster = Writer(Path(folder), settings.home, held), _connect(settings, held)
         commitment = statements.commitment(settings.secret(writer.signer, nonce, 1))
         writer.begin(*charter.genesis(writer.signer.public, nonce, commitment), memo)
-        yield Coordinator(writer, settings, None if isinstance(charter.model, str) else charter.model)
+        yield Coordinator(
+            writer, settings, None if isinstance(charter.model, str) else charter.model, cluster
+        )
 
 
 @contextmanager
@@ -146,6 +160,15 @@ def resume(
 ) -> Iterator[Coordinator]:
     settings = settings or Settings()
     with ExitStack() as held:
-        writer = Writer(Path(folder), settings.home, held)
+        writer, cluster = Writer(Path(folder), settings.home, held), _connect(settings, held)
         writer.reopen()
-        yield Coordinator(writer, settings, model_file)
+        yield Coordinator(writer, settings, model_file, cluster)
+
+
+def _connect(settings: Settings, held: ExitStack) -> "Cluster | None":
+    """Before anything is written, so that a wrong address leaves no run folder."""
+    if settings.cluster is None:
+        return None
+    from ledger.run.cluster.meter import Cluster
+
+    return Cluster(settings.cluster, held)

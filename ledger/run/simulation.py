@@ -34,7 +34,7 @@ from ledger.sources.source import walk
 
 _DIGESTS = "data digests"
 #: Plain SGD barely moves a recurrent network at the rate that suits the other models.
-_TEXT_LEARNING_RATE = "0.5"
+TEXT_LEARNING_RATE = "0.5"
 #: A run is long if its updates, or the samples that it trains on, come to more than this.
 _LONG_BYTES, _LONG_SAMPLES = 10**8, 10**5
 
@@ -93,12 +93,14 @@ class Simulation:
         named = name_or_file(config.model) if config.model else None
         self._file = named if isinstance(named, ModelFile) else None
         self._keys = rooted(keys, Path.cwd())  # so that the run can be resumed from another folder
-        self._settings = Settings(home, config.device, lambda number: derive(config.seed, f"secret {number}"))
+        self._settings = Settings(
+            home, config.device, lambda number: derive(config.seed, f"secret {number}"), config.cluster
+        )
         holdings = load_holdings(config)
         clients, spec, rules = make_clients(config, holdings), holdings.spec, config.rules
         model = named or (usual_model(spec) if config.client else "mlp")
         if model in TEXT_MODELS and "learning_rate" not in keys:
-            rules = make_config({**keys, "learning_rate": _TEXT_LEARNING_RATE}).rules
+            rules = make_config({**keys, "learning_rate": TEXT_LEARNING_RATE}).rules
         module, self.fresh = initial_module(model, spec, config.seed, config.weights, config.freeze)
         founders = [client.member for client in clients if client.first_round == 1]
         self.charter = Charter(founders, model, module, spec, holdings.validation, rules, True)
@@ -199,6 +201,7 @@ def _first_keys(folder: Path, keys: Mapping[str, Any], home: Home) -> dict[str, 
         return dict(keys)
     first: dict[str, Any] = json.loads(memo)
     first.pop(_DIGESTS, None)
+    first.pop("cluster", None)  # it may be gone, and a run goes on without it
     if "client" in first and isinstance(keys.get("client"), Mapping):  # only those that moved need be named
         keys = {**keys, "client": first["client"] | keys["client"]}
     before, now = make_config(first), make_config(first | dict(keys))

@@ -24,7 +24,7 @@ def map_file(path: Path) -> memoryview:
         )
 
 
-def _allow_open_files() -> None:
+def allow_open_files() -> None:
     """Each mapped blob holds a file descriptor, and a round maps all its updates at once."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < (wanted := _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)):
@@ -34,7 +34,7 @@ def _allow_open_files() -> None:
 class Folder:
     def __init__(self, path: Path, held: ExitStack) -> None:
         self._path, self._db = path, Database(path / "ledger.db", held)
-        _allow_open_files()
+        allow_open_files()
 
     def blocks(self, start: int = 0) -> Iterator[Signed]:
         if not self._db.is_plain_table("blocks", "height", "body", "signature"):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from fl_core.tensorfile import Bytes
 from ledger.chain.blocks import Signed
 from ledger.chain.state import Chain
-from ledger.sources.folder import _allow_open_files, map_file
+from ledger.sources.folder import allow_open_files, map_file
 
 _Thing = TypeVar("_Thing")
 
@@ -40,7 +40,7 @@ class Bench:
     """It is a `Source`, of one block and the blobs that were sent."""
 
     def __init__(self, ledger: Ledger, parent: str) -> None:
-        _allow_open_files()
+        allow_open_files()
         self.folder = Path(tempfile.mkdtemp(prefix="fl-ledger-", dir=parent))
         self.chain, self.used = Chain(ledger.genesis), time.monotonic()
         self._genesis, self._kept = ledger.genesis, dict[str, tuple[object, Any]]()

@@ -1,0 +1,22 @@
+"""The exit statuses with which the two long-running commands stop."""
+
+import psutil
+
+from ledger.flower.letters import Letter
+from ledger.flower.runtime import supernode
+from tests.audit.forging import assert_refuses
+
+
+def test_a_member_stops_at_a_model_that_is_not_the_recorded_one(parties, monkeypatch):
+    parties.found()
+    letter = Letter(note=parties.keyring("north").terms().checkpoint, base=b"another model")
+    monkeypatch.setattr(supernode, "attend", lambda desk, _handle: desk.answer(letter, None))
+    assert_refuses(parties.member("north", "join", "--data", "north.npz", status=1), "letter")
+
+
+def test_a_coordinator_stops_at_a_round_without_members_and_ends_its_superlink(parties):
+    parties.found()
+    before = psutil.Process().children()
+    result = parties.federation("run", "--deadline", 1, status=3)
+    assert_refuses(result, "turnout", status=3, says="none came from north, south, east")
+    assert psutil.Process().children() == before
