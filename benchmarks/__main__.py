@@ -80,6 +80,7 @@ def gpu(parts: tuple[str, ...], models: tuple[str, ...], **loads: object) -> Non
 @click.option("--seeds", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 @click.option("--jobs", type=click.IntRange(1), default=min(os.cpu_count() or 1, 8), help="Runs at a time.")
+@click.option("--keep", type=_FOLDER, help="Keep each run's result here, and reuse those that are there.")
 @fashion_mnist
 def fairness(
     models: tuple[str, ...],
@@ -87,11 +88,12 @@ def fairness(
     seeds: int,
     device: str,
     jobs: int,
+    keep: Path | None,
     fashion_mnist: Path | None,
 ) -> None:
     """What each rule pays honest and dishonest clients."""
     settings = [(dataset, model) for dataset in datasets or fairness_benchmark.DATASETS for model in models]
-    fairness_benchmark.run(fashion_mnist, settings, seeds, device, jobs)
+    fairness_benchmark.run(fashion_mnist, settings, seeds, device, jobs, keep)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
 """What each rule pays honest and dishonest clients."""
 
 import itertools
+import json
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, astuple, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from rich.console import Console
+from rich.progress import track
 
 from benchmarks.lookup import Lookup
 from benchmarks.retraining import retraining_points
@@ -19,8 +23,8 @@ from contrib.shares import split
 from fl_core.exact import Floats
 from ledger.chain.accounts import Accounts
 
-ROUNDS, PERIOD = 15, 3
-DATASETS = {"digits": {"epochs": 3}, "fashion-mnist": {"train_samples": 12_000}}
+ROUNDS, PERIOD = 12, 3
+DATASETS = {"digits": {"epochs": 3}, "fashion-mnist": {"train_samples": 6000, "validation_samples": 1000}}
 RULES = ("Default", "Papers' game", "FedCM", "GTG", "Retraining")
 HONEST = {
     "equal": {},
@@ -28,7 +32,7 @@ HONEST = {
     "apart": {"partition": "ddss", "skew": 1},
     "sizes": {"partition": "sdds"},
     "labels": {"partition": "nlss"},
-    "half": {"clients": 10, "fraction": "0.5", "rounds": ROUNDS + 1},
+    "half": {"clients": 10, "fraction": "0.5"},
     "20:1": {"partition": "sdds", "sizes": [1, 1, 1, 1, 20]},
     "dirichlet": {"partition": "dirichlet"},
 }
@@ -87,18 +91,21 @@ def play(job: Job, settings: dict[str, Any]) -> Result:
             rule: np.array([100 * float(shares.get(name, 0)) for name in names])
             for rule, shares in (("Default", accounts.shares()), ("FedCM", accounts.by_fedcm()))
         }
-        lookup = Lookup(
-            run.scene.evaluator, [each.aggregate for each in run.rounds], len(run.scene.validation)
-        )
-        for rule, estimator in (("Papers' game", "exact"), ("GTG", "gtg")):
-            points[rule] = run.points(
-                [each.scores for each in run.value(PAPERS_GAME | {"estimator": estimator}, lookup)]
-            )
-        if job.case in RETRAINED and not job.conduct:
-            points["Retraining"] = retraining_points(run, keys)
+        points |= {} if job.seed else _other_rules(job, run, keys)
         owners = np.unique([name.rstrip("ab") for name in names], return_inverse=True)[1]
         by_client = {rule: np.bincount(owners, values) for rule, values in points.items()}
         return Result(by_client, 0.0 if job.conduct else _accuracy_gap(run, keys), *_periods(run))
+
+
+def _other_rules(job: Job, run: Run, keys: dict[str, Any]) -> dict[str, Floats]:
+    """These cost several times the run itself, so they are worked out for the first seed alone."""
+    lookup = Lookup(run.scene.evaluator, [each.aggregate for each in run.rounds], len(run.scene.validation))
+    points = {
+        rule: run.points([each.scores for each in run.value(PAPERS_GAME | {"estimator": estimator}, lookup)])
+        for rule, estimator in (("Papers' game", "exact"), ("GTG", "gtg"))
+    }
+    honest = job.case in RETRAINED and not job.conduct
+    return points | ({"Retraining": retraining_points(run, keys)} if honest else {})
 
 
 def _accuracy_gap(run: Run, keys: dict[str, Any]) -> float:
@@ -125,16 +132,31 @@ def _periods(run: Run) -> tuple[Floats, Floats]:
 
 
 def run(
-    fashion_mnist: Path | None, settings: Sequence[tuple[str, str]], seeds: int, device: str, jobs: int
+    fashion_mnist: Path | None,
+    settings: Sequence[tuple[str, str]],
+    seeds: int,
+    device: str,
+    jobs: int,
+    kept: Path | None,
 ) -> None:
     attacks = itertools.product(("equal", "skewed"), (*NO_DATA, *GAMING, "quit", "late"))
     cases = [*((case, "") for case in HONEST), *attacks]
-    work = [Job(*setting, seed, *case) for case in cases for setting in settings for seed in range(seeds)]
+    work = [Job(*setting, seed, *case) for setting in settings for seed in range(seeds) for case in cases]
     local = {"data_dir": str(fashion_mnist)} if fashion_mnist else {}
     given = [{"device": device} | (local if job.dataset != "digits" else {}) for job in work]
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        results = dict(zip(work, pool.map(play, work, given), strict=True))
-    _print(results, settings)
+        played = pool.map(partial(_play_once, kept), work, given)
+        results = dict(zip(work, track(played, "runs", len(work), console=Console(stderr=True)), strict=True))
+    print_results(results, settings)
+
+
+def _play_once(kept: Path | None, job: Job, settings: dict[str, Any]) -> Result:
+    if kept is None:
+        return play(job, settings)
+    if not (path := kept / f"{' '.join(map(str, astuple(job)))}.json").exists():
+        path.write_text(json.dumps(asdict(play(job, settings)), default=np.ndarray.tolist))
+    found = json.loads(path.read_text())
+    return Result(**found | {"points": {rule: np.array(points) for rule, points in found["points"].items()}})
 
 
 @dataclass(frozen=True)
@@ -186,7 +208,7 @@ def _lines() -> Iterator[Line]:
     yield Line("Joins half-way: lowest share", "none", both("late"), lambda p, _, at: p[at], min)
 
 
-def _print(results: dict[Job, Result], settings: Sequence[tuple[str, str]]) -> None:
+def print_results(results: dict[Job, Result], settings: Sequence[tuple[str, str]]) -> None:
     def cell(line: Line, rule: str, among: Sequence[tuple[str, str]]) -> str:
         figures = [
             line.figure(
