@@ -10,7 +10,8 @@ from cli import options, printing
 _RUN = {
     "dataset": "digits",
     "clients": 5,
-    "partition": "nlss",
+    "partition": "sdds",
+    "misbehave": {"client-3": "echo"},
     "rounds": 8,
     "epochs": 3,
     "budget": "10000.00",
@@ -36,9 +37,7 @@ def demo(out: Path | None) -> int:
         # The forgery is signed by a key that is thrown away, never by the user's own.
         scratch, throwaway = Path(name), Home(Path(name) / "home")
         run, home = (out, Home()) if out else (scratch / "run", throwaway)
-        click.echo(
-            "1. Five clients train on digits. Clients 3 and 4 have 15% random labels, and client 5 has 30%."
-        )
+        click.echo("1. Five clients of rising size train on digits. Client 3 only echoes the last step.")
         watch_training(run, _RUN, home=home)
 
         click.echo("\n2. An auditor replays every round.")

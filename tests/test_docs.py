@@ -1,0 +1,37 @@
+import re
+import shlex
+
+import click
+
+from cli.main import ledger as group
+from ledger.chain.rules import Rules
+from ledger.payout.wording import rule_in_words
+from tests.running import ROOT, ledger
+
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+
+
+def test_the_quick_start_works_as_typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^ledger (.*)", PAGES[ROOT / "docs" / "quickstart.md"], re.MULTILINE)
+    assert [ledger(*shlex.split(command, comments=True)).status for command in commands] == [0] * 9
+
+
+def test_every_link_leads_to_a_file():
+    links = [(page, link) for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./-]+)[)#]", text)]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_command_is_documented():
+    def names(command, name):
+        inner = command.commands.items() if isinstance(command, click.Group) else ()
+        return [full for each, part in inner for full in names(part, f"{name} {each}")] or [name]
+
+    text = "".join(PAGES.values())
+    assert [name for name in names(group, "ledger") if name not in text] == []
+
+
+def test_reports_and_docs_state_the_same_rule():
+    quoted = " ".join(re.findall(r"^> (.*)", PAGES[ROOT / "docs" / "scoring.md"], re.MULTILINE))
+    assert quoted == rule_in_words(Rules())
