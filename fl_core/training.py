@@ -34,15 +34,17 @@ class Trainer:
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
 
     def place(self, data: Samples) -> DeviceSamples:
-        """Put a client's data on the device, where it stays for the whole run."""
-        return upload(data.x, self._device), upload(data.y, self._device)
+        """Put a client's data on the device, where it stays for the whole run, if there is room."""
+        crowded = self._device.type == "cuda" and data.x.nbytes > _room(self._device)
+        home = torch.device("cpu") if crowded else self._device
+        return upload(data.x, home), upload(data.y, home)
 
     def train(self, base: Weights, data: DeviceSamples, seed: int) -> Weights:
         """The same arguments give the same bytes on one machine."""
         x, y = data
         # Batches of nearly equal size: a last batch of one sample would break BatchNorm.
         batches = min(math.ceil(len(y) / self._rules.batch_size), max(len(y) // 2, 1))
-        if graphed := self._static and batches >= _GRAPH_FROM:
+        if graphed := self._static and x.is_cuda and batches >= _GRAPH_FROM:
             for size in {len(y) // batches, math.ceil(len(y) / batches)} - self._graphs.keys():
                 self._record(x[:size].clone(), y[:size].clone())
         self._module.load_state_dict(state_dict(base, self._device), strict=False)
@@ -51,17 +53,17 @@ class Trainer:
         return capture(self._module.state_dict(), self._layout)
 
     def descend(self, data: DeviceSamples, batches: int, *, graphed: bool = False) -> None:
-        """Every step of every epoch. None of them waits for the device."""
+        """Every step of every epoch. None waits for the device, if the data is on it."""
         x, y = data
         for _ in range(self._rules.epochs):
-            for batch in torch.randperm(len(y), device=self._device).tensor_split(batches):
+            for batch in torch.randperm(len(y), device=x.device).tensor_split(batches):
                 if graphed:
                     graph, inputs, targets = self._graphs[len(batch)]
                     torch.index_select(x, 0, batch, out=inputs)
                     torch.index_select(y, 0, batch, out=targets)
                     graph.replay()
                 else:
-                    self._step(x[batch], y[batch])
+                    self._step(x[batch].to(self._device), y[batch].to(self._device))
 
     def _step(self, x: Tensor, y: Tensor) -> None:
         loss = self._task.training_loss(self._module(x), y)
@@ -80,6 +82,12 @@ class Trainer:
             with torch.cuda.graph(graph, pool, stream):
                 self._step(x, y)
         self._graphs[len(y)] = graph, x, y
+
+
+def _room(device: torch.device) -> int:
+    """Half of the memory is left for training and scoring."""
+    free, whole = torch.cuda.mem_get_info(device)
+    return free - whole // 2
 
 
 def _is_static(layer: nn.Module) -> bool:

@@ -14,6 +14,13 @@ PARTIAL = ".partial"
 
 @contextmanager
 def durable(path: Path, mode: int = 0o666, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+    with atomic(path, mode, overwrite=overwrite) as file:
+        yield file
+    sync_folder(path.parent)
+
+
+@contextmanager
+def atomic(path: Path, mode: int = 0o666, *, overwrite: bool = True) -> Iterator[BinaryIO]:
     """Write beside `path`, sync, and move into place. Without `overwrite`, an existing file raises."""
     partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
@@ -24,7 +31,6 @@ def durable(path: Path, mode: int = 0o666, *, overwrite: bool = True) -> Iterato
         (os.replace if overwrite else os.link)(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    sync_folder(path.parent)
 
 
 def sync_folder(folder: Path) -> None:

@@ -11,7 +11,7 @@ import sqlite_utils
 from fl_core.errors import InputError
 from fl_core.tensorfile import Bytes
 from ledger.chain.blocks import Signed
-from ledger.chain.files import PARTIAL, durable, sync_folder
+from ledger.chain.files import PARTIAL, atomic, sync_folder
 
 
 def lock(folder: Path, held: ExitStack) -> None:
@@ -45,11 +45,15 @@ class Store:
         sync_folder(folder.resolve().parent)
 
     def put(self, digest: bytes, data: Bytes) -> None:
-        with durable(self._blobs / digest.hex()) as file:
+        with atomic(self._blobs / digest.hex()) as file:
             file.write(data)
 
+    def sync(self) -> None:
+        """Make the blobs that were put survive a power cut."""
+        sync_folder(self._blobs)
+
     def commit(self, height: int, block: Signed, checkpoint: str) -> None:
-        """The block's blobs must have been put first."""
+        """The block's blobs must have been put and synced first."""
         with self._db.conn:
             self._db.conn.execute("INSERT INTO blocks VALUES (?, ?, ?)", (height, *block))
             self._db.conn.execute("REPLACE INTO checkpoints VALUES (?, ?)", (height + 1, checkpoint))

@@ -136,6 +136,7 @@ class Writer:
     def _write(self, signed: Signed, blobs: Mapping[bytes, Bytes]) -> None:
         for digest, data in blobs.items():
             self._store.put(digest, data)
+        self._store.sync()
         self._journal.record(signed)
         self._store.commit(self.chain.size - 1, signed, sign_checkpoint(self.chain.checkpoint, self.signer))
 

@@ -44,7 +44,9 @@ def test_a_recorded_step_trains_as_an_eager_one_and_repeatably(name):
     np.testing.assert_allclose(first.floats, eager.train(base, placed, 1).floats, atol=1e-4)
 
 
-def test_one_whole_batch_gives_the_cpus_step():
+@pytest.mark.parametrize("room", [0, 2**30])
+def test_one_whole_batch_gives_the_cpus_step_wherever_the_data_lies(room, monkeypatch):
+    monkeypatch.setattr("fl_core.training._room", lambda _: room)
     base = weights_of(module := build_model("mlp", (1, 8, 8), 3))
     steps = [
         (one := trainer(module, device, batch_size=300)).train(base, one.place(DATA), 0)
