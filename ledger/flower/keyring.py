@@ -14,7 +14,7 @@ from ledger.chain.checkpoints import open_checkpoint
 from ledger.chain.files import durable
 from ledger.chain.state import Chain
 from ledger.flower.forms import OWN_AFFAIRS, Enrolment, Motion, Motions, Terms, node_text
-from ledger.home import Home
+from ledger.home import Home, write_public_key
 from ledger.run.config import validated
 
 _PEM, _PLAIN = serialization.Encoding.PEM, serialization.NoEncryption()
@@ -26,6 +26,7 @@ class Keyring:
         self._parts = "members", quote(name, safe="").replace(".", "%2E")
         self.folder = home.path.joinpath(*self._parts)
         self.node_key_file = self.folder / "node.key"
+        self.coordinator_key_file = self.folder / "coordinator.pub"
         self.consents = Motions(self.folder / "consents")
 
     def enrol(self, samples: int) -> Enrolment:
@@ -82,6 +83,7 @@ class Keyring:
         if enrolment.member not in chain.genesis.members and not (self.folder / "terms.json").exists():
             for change in (enrolment.joining, enrolment.recovering):
                 self.consents.add(Motion(ledger=chain.id, change=change))
+        write_public_key(self.coordinator_key_file, chain.genesis.coordinator)
         terms.write(self.folder / "terms.json")
 
     def terms(self) -> Terms:

@@ -1,5 +1,6 @@
 """A member's own copy of the blocks. It only ever grows, by blocks that pass the chain's rules."""
 
+import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -29,8 +30,8 @@ def copy_folder(keyring: Keyring) -> Path:
 def caught_fork(keyring: Keyring) -> Invalid | None:
     if not (proof := keyring.folder / "fork" / "theirs.checkpoint").exists():
         return None
-    ours = proof.with_name("ours.checkpoint")
-    return fork(f"the proof is {ours} and {proof}; give the two to `ledger compare`", None)
+    arguments = [proof.with_name("ours.checkpoint"), proof, "--key", keyring.coordinator_key_file]
+    return fork(f"to see the proof, run: ledger compare {shlex.join(map(str, arguments))}", None)
 
 
 class Mirror:

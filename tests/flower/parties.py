@@ -2,8 +2,9 @@
 
 import os
 import runpy
+import secrets
 import socket
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from decimal import Decimal
 from unittest import mock
 
@@ -23,8 +24,11 @@ FOUNDERS = ("north", "south", "east")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the ports that the system hands out, so that it stays free while a coordinator is down."""
+    while True:
+        port = 20000 + secrets.randbelow(12000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Parties:
