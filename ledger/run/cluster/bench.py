@@ -3,7 +3,9 @@
 Blobs lie in files in the worker's own folder, so a round may be larger than its memory.
 """
 
+import ctypes
 import pickle
+import platform
 import shutil
 import tempfile
 import time
@@ -21,6 +23,8 @@ _Thing = TypeVar("_Thing")
 
 #: Seconds after which a bench is taken for that of a client that was killed, and cleared.
 _ABANDONED = 3600
+#: Of glibc's `mallopt`, with the largest values that it would choose by itself.
+_MALLOC_OPTIONS = {"M_TRIM_THRESHOLD": (-1, 2**26), "M_MMAP_THRESHOLD": (-3, 2**25)}
 
 
 class Ledger(NamedTuple):
@@ -41,6 +45,7 @@ class Bench:
 
     def __init__(self, ledger: Ledger, parent: str) -> None:
         allow_open_files()
+        _keep_freed_memory()
         self.folder = Path(tempfile.mkdtemp(prefix="fl-ledger-", dir=parent))
         self.chain, self.used = Chain(ledger.genesis), time.monotonic()
         self._genesis, self._kept = ledger.genesis, dict[str, tuple[object, Any]]()
@@ -99,3 +104,10 @@ def _bench(session: str) -> Bench:
         raise Forgotten
     bench.used = time.monotonic()
     return bench
+
+
+def _keep_freed_memory() -> None:
+    """Dask has glibc hand back every freed block at once. Each activation would then be paged in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.values():
+            ctypes.CDLL(None).mallopt(option, size)
