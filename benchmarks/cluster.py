@@ -7,15 +7,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from distributed import LocalCluster
 
 from benchmarks.runs import Run, trained
 from benchmarks.tables import duration, print_table
 from contrib.meter import Meter
+from contrib.novelty import MEMORY, new_parts
+from fl_core.admission import find_defect
+from fl_core.aggregation import aggregate
 from ledger.audit.verdict import Anchors, Scope
 from ledger.audit.verify import verify
+from ledger.chain.keys import sha256
 from ledger.run.cluster.meter import Cluster
+from ledger.run.cluster.pool import Pool, connect
 from ledger.run.simulation import train
 from ledger.sources.locate import open_source
 
@@ -58,6 +64,8 @@ def run() -> None:
             for workers in (1, 2):
                 with local_cluster(workers) as cluster:
                     columns.append(_seconds(played, cluster.scheduler_address))
+        with local_cluster(1) as cluster:
+            costs = _costs_of_an_update(cluster.scheduler_address)
     finally:
         torch.set_num_threads(threads)
     print_table(
@@ -72,6 +80,32 @@ def run() -> None:
             for name in columns[0]
         ],
     )
+    print_table("What the coordinator spends on one ResNet18 update", ("Step", "CPU time"), costs)
+
+
+def _costs_of_an_update(address: str) -> list[tuple[str, str]]:
+    """CPU time of this process, which here is both the coordinator and the scheduler."""
+    keys = _KEYS | {"model": "resnet18", "clients": 8, "rounds": 1, "train_samples": 64}
+    with trained(keys | {"validation_samples": 16}) as played, ExitStack() as held:
+        mixture, source = played.rounds[0].aggregate.mixture, held.enter_context(open_source(played.folder))
+        base, count, rules = mixture.base, len(mixture.updates), played.chain.genesis.rules.aggregation
+        pool = Pool(connect(address, held), source, played.chain, None, held)
+        pool.result(pool.submit(id, {}))
+
+        def exactly() -> None:
+            for update in mixture.updates:
+                find_defect(update.data, base.layout)
+                sha256(update.data)
+            merged = aggregate(base, mixture.updates, [1] * count, rules, bytes(32))
+            new_parts(merged, [base] * (MEMORY + 1), np.arange(1))
+            played.scene.evaluator.ratios(merged.mixture, merged.model)
+
+        blobs = {bytes([index]): update.data for index, update in enumerate(mixture.updates)}
+        steps = {
+            "Admit, hash, aggregate, project and take FedCM's ratios": exactly,
+            "Send it to the cluster": lambda: pool.result(pool.submit(id, blobs)),
+        }
+        return [(name, duration(_timed(step, time.process_time) / count)) for name, step in steps.items()]
 
 
 def _seconds(played: Run, address: str | None) -> dict[str, float]:
@@ -97,10 +131,10 @@ def _seconds(played: Run, address: str | None) -> dict[str, float]:
     return {name: min(_timed(action) for _ in range(_TRIES)) for name, action in actions.items()}
 
 
-def _timed(action: Callable[[], None]) -> float:
-    start = time.perf_counter()
+def _timed(action: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
     action()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 if __name__ == "__main__":

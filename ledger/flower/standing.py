@@ -96,7 +96,11 @@ def _inputs(chain: Chain) -> str:
 
 def _flatten(rules: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
     """A line for each section."""
-    plain = [f"{key} {value}" for key, value in rules.items() if not isinstance(value, dict)]
+    plain = [
+        f"{key} {' '.join(value) if isinstance(value, tuple) else value}"
+        for key, value in rules.items()
+        if not isinstance(value, dict)
+    ]
     yield prefix or "rules", ", ".join(plain)
     for key, value in rules.items():
         if isinstance(value, dict):

@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from collections import Counter
 from contextlib import ExitStack
 
@@ -87,15 +86,17 @@ def shares_of(run):
 
 @pytest.fixture
 def shipped(monkeypatch):
-    """How often each blob went to each worker. A worker has one thread here."""
-    counts, parcels = Counter(), pool._parcels
+    """Each (worker, digest, whether it came from this process and not from another worker)."""
+    journeys, run = [], Client.run
 
-    def counting(blobs):
-        counts.update((threading.current_thread(), digest) for digest in blobs)
-        return parcels(blobs)
+    def noting(client, function, *arguments, **options):
+        if function in (bench.shelve, bench.copy):
+            digests = dict(arguments[-1]) if function is bench.shelve else arguments[-1]
+            journeys.extend((*options["workers"], digest, function is bench.shelve) for digest in digests)
+        return run(client, function, *arguments, **options)
 
-    monkeypatch.setattr(pool, "_parcels", counting)
-    return counts
+    monkeypatch.setattr(Client, "run", noting)
+    return journeys
 
 
 def kill_during_job(number, dask, monkeypatch):
@@ -118,18 +119,21 @@ def test_training_and_auditing_on_a_cluster(dask, alone, shipped, tmp_path, monk
     """In one test, so that a parallel test run starts one cluster."""
     run, there = tmp_path / "run", ("--cluster", dask.address)
 
-    # The ledger is as any other, and each blob went to each worker once.
+    # The ledger is as any other, and each update left here once, and reached each worker once.
     assert ledger("train", "--out", run, *OPTIONS, *there).status == 0
     assert [block.model for block in rounds_of(run)] == [block.model for block in rounds_of(alone)]
     assert shares_of(run) == pytest.approx(shares_of(alone), abs=1e-4)
     updates = {update.digest for block in rounds_of(run) for update in block.updates}
-    assert len({thread for thread, _ in shipped}) == 2
-    assert {count for (_, digest), count in shipped.items() if digest in updates} == {1}
+    assert len({worker for worker, _, _ in shipped}) == 2
+    assert set(Counter((worker, digest) for worker, digest, _ in shipped if digest in updates).values()) == {
+        1
+    }
+    assert sorted(digest for _, digest, ours in shipped if ours and digest in updates) == sorted(updates)
 
     # An audit sends each update to one worker, and reports what a local one does.
     shipped.clear()
     assert ledger("verify", alone, *there, "--json") == ledger("verify", alone, "--json")
-    assert Counter(digest for _, digest in shipped.elements() if digest in updates) == Counter(updates)
+    assert sorted(digest for _, digest, _ in shipped if digest in updates) == sorted(updates)
     assert "cells were measured again" in ledger("verify", run, *there, "--level", "spot").out
     assert ledger("verify", run, *there, "--rounds", "2-3").status == 3
     forger = Forger(shutil.copytree(alone, tmp_path / "forged"))
@@ -142,6 +146,13 @@ def test_training_and_auditing_on_a_cluster(dask, alone, shipped, tmp_path, monk
     assert ledger("train", "--out", tmp_path / "again", *OPTIONS, *there).status == 0
     assert len(dask.workers) == 1
     assert shares_of(tmp_path / "again") == pytest.approx(shares_of(run), abs=1e-4)
+
+
+@pytest.mark.full
+def test_workers_that_cannot_copy_from_each_other_are_sent_everything(dask, tmp_path, monkeypatch):
+    monkeypatch.setattr(bench, "copy", lambda *_: 1 / 0)
+    assert ledger("train", "--out", tmp_path / "run", *OPTIONS, "--cluster", dask.address).status == 0
+    assert ledger("verify", tmp_path / "run").status == 0
 
 
 @pytest.mark.full

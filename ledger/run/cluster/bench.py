@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -86,9 +86,20 @@ def close_bench(session: str) -> None:
         shutil.rmtree(bench.folder)
 
 
-def shelve(session: str, blobs: Collection[tuple[bytes, bytes]]) -> None:
+def shelve(session: str, blobs: Iterable[tuple[bytes, bytes]]) -> None:
     for digest, data in blobs:
         (_bench(session).folder / digest.hex()).write_bytes(data)
+
+
+async def copy(session: str, peer: str, digests: Collection[bytes], dask_worker: Any) -> None:
+    """Fetch blobs from another worker, by the call with which a client runs a function there."""
+    call = {"function": _read, "args": (session, digests), "kwargs": {}}
+    answer = await dask_worker.rpc(peer).run(**{name: pickle.dumps(part) for name, part in call.items()})
+    shelve(session, zip(digests, answer["result"], strict=True))
+
+
+def _read(session: str, digests: Collection[bytes]) -> list[bytes]:
+    return [(_bench(session).folder / digest.hex()).read_bytes() for digest in digests]
 
 
 def work(session: str, stale: Collection[bytes], job: bytes) -> Any:

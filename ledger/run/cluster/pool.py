@@ -11,7 +11,7 @@ import secrets
 import threading
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -23,6 +23,7 @@ from fl_core.models import ModelFile
 from fl_core.tensorfile import Bytes
 from ledger.chain.state import Chain
 from ledger.run.cluster import bench
+from ledger.run.cluster.shipping import Shipping
 from ledger.sources.source import Source, read_blobs
 
 try:
@@ -40,7 +41,6 @@ _CONNECTING, _PATIENCE, _LOOK = 30, 600, 0.5
 #: A job that has lost this many workers is probably what kills them.
 _MOST_LOSSES = 4
 _LOSSES = (ConnectionError, CommClosedError, distributed.KilledWorker, bench.Forgotten)
-_PARCEL_BYTES = 2**24
 
 
 @dataclass
@@ -79,6 +79,7 @@ class Pool:
             next(source.blocks()), model.factory if model else None, model.code if model else b""
         )
         self._lasting = read_blobs(source, chain.genesis, chain)
+        self._shipping = Shipping(client, self._session)
         self._queue: SimpleQueue[_Job] = SimpleQueue()
         self._feeders: dict[str, threading.Thread] = {}
         self._alive: set[str] = set()
@@ -149,11 +150,11 @@ class Pool:
         client, there = self._client, [address]
         if not shelved:
             client.run(bench.open_bench, self._session, self._ledger, workers=there)
-        for parcel in _parcels({digest: data for digest, data in job.blobs.items() if digest not in shelved}):
-            client.run(bench.shelve, self._session, parcel, workers=there)
-        stale = shelved.difference(job.blobs, job.spare)
+        missing = {digest: data for digest, data in job.blobs.items() if digest not in shelved}
+        self._shipping.deliver(address, missing, self._alive)
+        self._shipping.forget(address, stale := shelved.difference(job.blobs, job.spare))
         shelved.difference_update(stale)
-        shelved.update(job.blobs)
+        shelved.update(missing)
         task = client.submit(bench.work, self._session, stale, job.packed, workers=there, pure=False)
         try:
             while True:
@@ -185,14 +186,3 @@ class Pool:
         self._closed = True
         with suppress(InputError, OSError):
             self._client.run(bench.close_bench, self._session, workers=self._workers(), on_error="ignore")
-
-
-def _parcels(blobs: Mapping[bytes, Bytes]) -> Iterator[list[tuple[bytes, bytes]]]:
-    parcel, size = [], 0
-    for digest, data in blobs.items():
-        parcel.append((digest, bytes(data)))
-        if (size := size + len(data)) >= _PARCEL_BYTES:
-            yield parcel
-            parcel, size = [], 0
-    if parcel:
-        yield parcel
