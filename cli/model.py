@@ -60,7 +60,7 @@ def predict(
 
     predictions = load_model(source, number).predict(data, file, device or "auto")
     text = io.StringIO()
-    if as_json:
+    if as_json or (output and output.suffix.lower() == ".json"):
         print(json.dumps([prediction._asdict() for prediction in predictions], indent=2), file=text)
     else:
         rows = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in predictions)

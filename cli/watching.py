@@ -1,6 +1,5 @@
 """Training's progress bar, and the standings after each round."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from ledger.chain.blocks import Round
 from ledger.chain.errors import visible
 from ledger.chain.state import Chain
 from ledger.home import Home
+from ledger.payout.wording import quality
 from ledger.run.forecast import written_size, written_time
 from ledger.run.simulation import Simulation, Watcher, train
 
@@ -57,7 +57,7 @@ class Display(Watcher):
         self._rounds, figures = block.round, round_figures(chain, block)
         self._bar.update(self._task, completed=block.round, description="training")
         self._say(
-            f"round {block.round}/{chain.genesis.rules.rounds}: {_quality(chain.genesis.task, figures)}, "
+            f"round {block.round}/{chain.genesis.rules.rounds}: {quality(chain.genesis.task, figures['accuracy'], figures['loss'])}, "
             f"{figures['pruned']} of {chain.genesis.validation.samples} samples pruned"
         )
         leaders = sorted(chain.accounts.shares().items(), key=lambda pair: -pair[1])
@@ -85,17 +85,6 @@ def _reading(spec: DataSpec) -> str:
     else:
         source = f"{inputs.kind} of shape {inputs.shape}"
     return f"{spec.kind} ({_some(spec.classes)}) from {source}"
-
-
-def _quality(spec: DataSpec, figures: Mapping[str, Any]) -> str:
-    right, loss = figures["accuracy"], figures["loss"]
-    if spec.target:
-        spread = float(spec.target.scale.spread)
-        within = float(spec.target.within) * spread
-        return f"RMSE {math.sqrt(loss) * spread:.4g}, {right:.1%} within {within:.3g}"
-    if spec.kind == "next-word":
-        return f"perplexity {math.exp(loss):.1f}, accuracy {right:.1%}"
-    return f"accuracy {right:.1%}, loss {loss:.3f}"
 
 
 def watch_training(

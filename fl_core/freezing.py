@@ -4,6 +4,7 @@ A frozen tensor is stored once. It then leaves the module's `state_dict`, so not
 scores ever meets it.
 """
 
+import json
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -20,6 +21,9 @@ from fl_core.modules import layout_of, state_dict
 from fl_core.preprocessing import DataSpec
 from fl_core.weights import Layout, Weights
 
+#: The key of an exported model's metadata.
+CARD = "fl-ledger"
+
 
 def initial_module(
     model: str | ModelFile, spec: DataSpec, seed: int, weights: Path | None, frozen: Sequence[str]
@@ -27,21 +31,26 @@ def initial_module(
     """The model as a run starts, and the tensors that the starting weights did not give."""
     with repeatable(seed, torch.device("cpu")):
         module = make_module(model, spec)
-    fresh = _load_starting_weights(module, weights) if weights else []
+    fresh = _load_starting_weights(module, weights, spec) if weights else []
     freeze(module, frozen)
     return module, fresh
 
 
-def _load_starting_weights(module: nn.Module, origin: Path) -> list[str]:
+def _load_starting_weights(module: nn.Module, origin: Path, spec: DataSpec) -> list[str]:
     """Only the last layer may be absent or differ in shape, since it may have been made for other classes."""
     try:
         given = safetensors.torch.load_file(origin)
-    except (OSError, safetensors.SafetensorError) as error:
+        with safetensors.safe_open(origin, "pt") as file:
+            card = (file.metadata() or {}).get(CARD)
+        classes = tuple(json.loads(card)["task"]["classes"]) if card else spec.classes
+    except (OSError, safetensors.SafetensorError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"cannot read {origin} as safetensors: {error}") from error
     state = module.state_dict(keep_vars=True)
     if strangers := sorted(given.keys() - state.keys()):
         raise InputError(f"{origin} has the tensor {strangers[0]}, and the model does not")
     last_layer = [name for name, _ in module.named_parameters()][-1].rpartition(".")[0]
+    if classes != spec.classes:  # other names, or another order
+        given = {name: tensor for name, tensor in given.items() if name.rpartition(".")[0] != last_layer}
     loaded = set()
     for name, tensor in given.items():
         own = state[name]

@@ -140,6 +140,13 @@ def try_model(module: nn.Module, spec: DataSpec, samples: Samples) -> None:
         )
 
 
+def try_logits(module: nn.Module, spec: DataSpec, samples: Samples) -> None:
+    with torch.no_grad():
+        outputs = copy.deepcopy(module).cpu().eval()(torch.tensor(samples.x[:8]))
+    if not spec.target and (outputs >= 0).all() and torch.allclose(outputs.sum(1), torch.ones(1), atol=1e-5):
+        raise InputError("the model gives probabilities, and must give logits; take its last Softmax off")
+
+
 def try_training(module: nn.Module, task: Task, samples: Samples) -> None:
     """One step's gradient on a copy, since a model may behave otherwise when it trains."""
     x, y = (torch.tensor(part[[0, -1]]) for part in (samples.x, samples.y))
@@ -209,6 +216,8 @@ class ModelFile:
         sys.modules[module.__name__] = module
         try:
             exec(compile(self.code, self.path, "exec"), module.__dict__)
+            if not hasattr(module, self.factory):
+                raise NameError(f"the file defines no {self.factory}")
             model = getattr(module, self.factory)()
         except Exception as error:
             raise InputError(f"{self.path}:{self.factory} failed: {type(error).__name__}: {error}") from error

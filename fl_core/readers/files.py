@@ -64,9 +64,10 @@ def read_samples(spec: DataSpec, path: Path) -> Samples:
     label = spec.label or _USUAL_LABELS[0]
     sheet = _sheet(path, [label, *columns_of(inputs)])
     y = encode_labels(spec, sheet[label])
+    x = _encode_sheet(inputs, sheet)
     if isinstance(inputs, Table):
-        tables.check_categories(inputs, sheet)
-    return Samples(_encode_sheet(inputs, sheet), y)
+        tables.check_alike(inputs, sheet)
+    return Samples(x, y)
 
 
 def read_validation(spec: DataSpec, path: Path, most: int | None, seed: int) -> Samples:
@@ -103,6 +104,8 @@ def read_inputs(spec: DataSpec, path: Path) -> tuple[list[str], NDArray[np.float
             raise InputError(f"{path} holds no text")
         return list(lines), text.encode_texts(inputs, lines.values())
     sheet = _sheet(path, columns_of(inputs))
+    if isinstance(inputs, Table):
+        tables.reject_blank_rows(inputs, sheet)
     return list(map(str, sheet.rows)), _encode_sheet(inputs, sheet)
 
 

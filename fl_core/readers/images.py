@@ -21,6 +21,7 @@ from fl_core.readers.options import Reading
 Picture = Path | NDArray[Any]
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+_UNREAD = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 #: More than this is kept in a file, which the system pages in as it is needed.
 IN_MEMORY_BYTES = 2**28
@@ -28,14 +29,18 @@ _LONGEST_SIDE, _LOOKED_AT, _AT_ONCE = 128, 200, 256
 
 
 def find_images(folder: Path) -> list[Path]:
-    """At any depth, in order. Hidden files and folders, and files of other kinds, are passed over."""
+    """At any depth, in order. Hidden files and folders, and files that are no images, are passed over."""
     found, seen = [], set()
     for root, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
         seen.add(Path(root).resolve())
         folders[:] = [
             name for name in folders if not _hidden(name) and Path(root, name).resolve() not in seen
         ]
-        found += [Path(root, name) for name in files if not _hidden(name) and name.lower().endswith(SUFFIXES)]
+        paths = [Path(root, name) for name in sorted(files) if not _hidden(name)]
+        found += (readable := [path for path in paths if path.suffix.lower() in SUFFIXES])
+        stems = {path.stem for path in readable}
+        if lost := [path for path in paths if path.suffix.lower() in _UNREAD and path.stem not in stems]:
+            raise InputError(f"{lost[0]} is an image of a kind that is not read; convert it to PNG or JPEG")
     return sorted(found)
 
 

@@ -94,4 +94,7 @@ def _amounts(labels: Column) -> exact.Floats:
 
 
 def _refuse_missing(labels: Column, missing: exact.Bools) -> None:
-    labels.refuse(missing, "is no label; fill it in, or delete the row")
+    labels.refuse(
+        missing,
+        "is no label; fill it in, delete the row or, if it is a class, list the classes with --classes",
+    )

@@ -1,5 +1,6 @@
 """A table's columns as features."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fl_core.errors import InputError
+from fl_core.exact import Floats
 from fl_core.preprocessing import MAX_NAME_LENGTH, Categories, Numbers, Scale, Table, Words
 from fl_core.readers.columns import Column
 from fl_core.readers.options import Reading
@@ -14,6 +16,9 @@ from fl_core.readers.sheets import Sheet
 from fl_core.readers.text import describe_texts
 
 _MOST_CATEGORIES = 1000
+#: In standard deviations of the validation file's column.
+_FAR = 10
+_ID = re.compile(r"(?i:(^|[ _.-])(id|index|key|no|nr)\.?$)|[a-z](Id|ID)$")
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     rf"(?:[0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,4}}|[0-9]{{1,2}}[- ]{_MONTH}[- ][0-9]{{2,4}}"
@@ -23,7 +28,7 @@ _PROSE = r"(?s)\S+(?:\s+\S+){3}.*"
 
 
 def describe_table(sheet: Sheet, label: Column, reading: Reading) -> Table | Words:
-    """Dates, and names that do not recur, are left out. If only one of prose remains, it is the input."""
+    """Dates, ids, and names that do not recur, are left out. If only one of prose remains, it is the input."""
     if reading.text:
         if sheet[reading.text] is label:
             raise InputError(f"the column {label.name!r} cannot be both the text and the label")
@@ -68,21 +73,49 @@ def _category_numbers(spec: Categories, column: Column) -> NDArray[np.intp]:
     return np.where(found < 0, len(spec.categories), found)
 
 
-def check_categories(table: Table, sheet: Sheet) -> None:
-    """A training file that shares no category with a column's list has spelt them in another way."""
+def check_alike(table: Table, sheet: Sheet) -> None:
+    """A training file whose column means something else would quietly lose its owner's share."""
     for spec in table.columns:
-        if isinstance(spec, Categories):
-            column = sheet[spec.name]
-            if not column.keys.isin(spec.categories).any():
-                column.refuse(
-                    ~column.missing,
-                    f"is not one of the categories ({listing(spec.categories)}), nor is any other cell; "
-                    "spell them alike, or leave the column out with --ignore",
-                )
+        column, remedy = sheet[spec.name], "or leave the column out with --ignore"
+        if isinstance(spec, Numbers):
+            _check_numbers(spec, column, remedy)
+        elif not column.keys.isin(spec.categories).any():
+            known = listing(spec.categories)
+            column.refuse(
+                ~column.missing,
+                f"is not one of the categories ({known}), nor is any other cell; spell them alike, {remedy}",
+            )
+
+
+def _check_numbers(spec: Numbers, column: Column, remedy: str) -> None:
+    values = spec.scale.apply(column.numbers())
+    present, usual = ~np.isnan(values), f"the validation file's {spec.scale.mean} ± {spec.scale.spread}"
+    if not present.any():
+        column.refuse(~present & (not spec.gaps), f"is missing, as is the whole column; fill it in, {remedy}")
+        return
+    distance = np.median(np.abs(values[present]))
+    if distance > _FAR or (distance > _FAR / 2 and values[present].std() < 0.1):
+        column.refuse(present, f"is far from {usual}, like most of its column; use the same units, {remedy}")
+    outliers, counts = np.unique(values[np.abs(values) > 3 * _FAR], return_counts=True)
+    if len(counts) and counts.max() >= max(3, len(values) / 50):
+        column.refuse(
+            values == outliers[counts.argmax()], f"is far from {usual}; if it means unknown, empty the cell"
+        )
+
+
+def reject_blank_rows(table: Table, sheet: Sheet) -> None:
+    columns = [sheet[spec.name] for spec in table.columns]
+    blank = np.all([column.missing for column in columns], axis=0)
+    columns[0].refuse(blank, "is missing, and so is every other input of that row; delete the row")
 
 
 def listing(names: Sequence[str]) -> str:
     return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+
+
+def _is_id(name: str, values: Floats) -> bool:
+    """Whole numbers that never recur, under a name such as `patient_id`."""
+    return bool(_ID.search(name)) and not (values % 1).any() and len(np.unique(values)) == len(values)
 
 
 def _is_prose(column: Column) -> bool:
@@ -101,6 +134,8 @@ def _describe(column: Column, coded: bool, reading: Reading) -> Numbers | Catego
             except InputError as error:
                 raise InputError(f"{error}; if the column holds codes, name it with --categorical") from error
             gaps = np.isnan(values)
+            if _is_id(column.name, values):
+                return None
             return Numbers(name=column.name, scale=Scale.of(values[~gaps]), gaps=bool(gaps.any()))
     counts = column.keys[present].value_counts().items()
     common = sorted(

@@ -13,7 +13,7 @@ from ledger.audit.verify import verify
 from ledger.chain.blocks import Block
 from ledger.chain.errors import Invalid, Unproven
 from ledger.chain.state import Chain
-from ledger.sources.lapses import rollback, unserved
+from ledger.sources.lapses import TOKEN_HINT, rollback, unserved
 from ledger.sources.locate import stamp
 
 PAUSE = 2.0  # seconds between looks at the source
@@ -48,8 +48,11 @@ def follow(
             seen.size, seen.tip = chain.size, chain.tip
             if all(finding.check != "server" for finding in audit.findings):
                 seen.replayed = chain.rounds
+        if any(finding.message.endswith(TOKEN_HINT) for finding in audit.findings):
+            return audit
         if (mark := _wait(location, mark if chain else None, deadline)) is None:
             audit.findings = [finding for finding in audit.findings if finding.check != "range"]
+            audit.not_checked = [part for part in audit.not_checked if not part.startswith("rounds outside")]
             if seen.size:
                 audit.notes.append(f"No new block came for {patience:g} seconds.")
             return audit

@@ -116,12 +116,9 @@ def scores(report: Report, payee: Payee) -> Plot:
     return Plot.of(report, [shapley, fedcm] if report.has_shapley else [fedcm])
 
 
-def pot_parts(report: Report, payees: Sequence[Payee]) -> list[list[tuple[float, int]]]:
+def pot_parts(payees: Sequence[Payee]) -> list[list[tuple[float, int]]]:
     """[member][pot]: the member's part of that pot, and its shade."""
-    wholes = [math.fsum(column) for column in zip(*(payee.by_pot for payee in report.payees), strict=True)]
-    parts = [
-        [part / (whole or 1) for part, whole in zip(each.by_pot, wholes, strict=True)] for each in payees
-    ]
+    parts = [each.by_pot for each in payees]
     highest = max(map(max, parts), default=0) or 1
     return [[(part, round(_SHADES * part / highest)) for part in row] for row in parts]
 

@@ -79,6 +79,8 @@ class Standing:
     accounts: Accounts
     loss: float
     accuracy: float | None
+    #: The share of samples judged right, which any task has.
+    right: float
 
     @property
     def round(self) -> int:
@@ -275,7 +277,7 @@ def _standing(chain: Chain, block: Round) -> Standing:
     scores = {name: replace(account) for name, account in chain.accounts.scores.items()}
     figures = round_figures(chain, block)
     accuracy = figures["accuracy"] if chain.genesis.task.kind == "classification" else None
-    return Standing(replace(chain.accounts, scores=scores), figures["loss"], accuracy)
+    return Standing(replace(chain.accounts, scores=scores), figures["loss"], accuracy, figures["accuracy"])
 
 
 def payout(

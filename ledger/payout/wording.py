@@ -1,8 +1,10 @@
 """The rules and a member's statement, in plain words."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from fl_core.preprocessing import DataSpec
 from ledger.audit.verdict import SIMULATED
 from ledger.chain.rules import Rules
 from ledger.payout.report import Line, Payee, Report
@@ -11,10 +13,11 @@ _LOSS_GAME = (
     "Only the new part of an update counts: what could be copied from earlier models, or favours a class on "
     "every input, is taken out, and the rest is cut to the median length. Each round, a member is credited "
     "with the Shapley value of that part: how much it lowers the loss on the validation set, averaged over "
-    "the orders in which the parts could be added. Each class has an equal pot of credit, and harm to a "
-    "class counts against a member at three quarters. Half of a share follows work: the rounds in which the "
-    "member's update had an effect, by sample count. The other half follows its credit, compared with the "
-    "average for its size in the same rounds. Nobody gets more than twice what credit alone would give."
+    "the orders in which the parts could be added. Each class, if there are any, has an equal pot of "
+    "credit, and harm to a class counts against a member at three quarters. Half of a share follows "
+    "work: the rounds in which the member's update had an effect, by sample count. The other half follows "
+    "its credit, compared with the average for its size in the same rounds. Nobody gets more than twice "
+    "what credit alone would give."
 )
 _ACCURACY_GAME = (
     "Each round, a member is credited with the Shapley value of its update for the model's accuracy on the "
@@ -50,7 +53,7 @@ def rule_in_words(rules: Rules) -> str:
         )
     if money.period:
         sentences.append(
-            f"Every {money.period} rounds an instalment moves each member toward its running share."
+            f"After every {counted(money.period, 'round').removeprefix('1 ')}, an instalment moves each member toward its running share."
         )
     return " ".join(sentences)
 
@@ -83,7 +86,7 @@ def provenance(report: Report) -> list[tuple[str, str]]:
         ("Rounds", progress(report)),
         ("Ledger", report.ledger),
         ("Checkpoint", report.checkpoint),
-        *([("Unallocated", _unallocated(report))] if report.unallocated_minor else []),
+        *([("Unallocated", why_unallocated(report))] if report.unallocated_minor else []),
         *([("Note", SIMULATED)] if report.genesis.simulated else []),
     ]
 
@@ -92,6 +95,16 @@ def progress(report: Report) -> str:
     planned = report.genesis.rules.rounds
     state = "not sealed" if not report.sealed else "sealed" if report.rounds == planned else "ended early"
     return f"{report.rounds} of {planned}, {state}"
+
+
+def quality(spec: DataSpec, right: float, loss: float) -> str:
+    if spec.target:
+        spread = float(spec.target.scale.spread)
+        within = float(spec.target.within) * spread
+        return f"RMSE {math.sqrt(loss) * spread:.4g}, {right:.1%} within {within:.3g}"
+    if spec.kind == "next-word":
+        return f"perplexity {math.exp(loss):.1f}, accuracy {right:.1%}"
+    return f"accuracy {right:.1%}, loss {loss:.3f}"
 
 
 def sum_of(report: Report, minor: int) -> str:
@@ -110,7 +123,7 @@ def _assurance(report: Report) -> str:
     return "nothing wrong was found, but the audit is incomplete; `ledger verify` says what is missing"
 
 
-def _unallocated(report: Report) -> str:
+def why_unallocated(report: Report) -> str:
     unreleased = report.money.budget_minor - report.released_minor
     parts = {
         "belongs to rounds that were not played"

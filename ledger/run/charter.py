@@ -9,7 +9,7 @@ from torch import nn
 from fl_core.admission import find_defect
 from fl_core.errors import InputError
 from fl_core.freezing import split_layout
-from fl_core.models import ModelFile, try_model, try_replaying, try_training
+from fl_core.models import ModelFile, try_logits, try_model, try_replaying, try_training
 from fl_core.modules import capture
 from fl_core.preprocessing import DataSpec
 from fl_core.samples import Samples
@@ -46,6 +46,7 @@ class Charter:
         moving, frozen = (capture(self.module.state_dict(), part) for part in split_layout(self.module))
         if not moving.layout.layers:
             raise InputError("every parameter of the model is frozen, so there is nothing to train")
+        try_logits(self.module, self.data, self.validation)
         try_training(self.module, task_of(self.data), self.validation)
         try_replaying(self.module, self.validation)
         for weights in (moving, frozen):

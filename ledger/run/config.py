@@ -96,6 +96,8 @@ def rooted(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 def make_config(keys: Mapping[str, Any]) -> Config:
     rules, rest = split_rules(keys, Config.model_fields.keys() - {"rules"})
+    if isinstance(rest.get("clients"), Mapping):
+        raise InputError("clients is a number; for each client's file, did you mean [client]?")
     named = rest["client"] if isinstance(rest.get("client"), Mapping) else {}
     if misplaced := sorted(named.keys() & {*Config.model_fields, *RULE_KEYS, "out"} - {"client"}):
         raise InputError(f"{misplaced[0]} is a key, and no client's name; in TOML, put it above [client]")

@@ -23,6 +23,7 @@ from fl_core.preprocessing import MAX_NAMES, DataSpec
 from fl_core.readers import files
 from fl_core.readers.options import Reading
 from fl_core.samples import TARGET_UNIT, Samples
+from fl_core.weights import Weights
 from ledger.chain.blocks import Member
 from ledger.chain.keys import Signer
 from ledger.home import Home
@@ -92,6 +93,7 @@ class Run:
             if name not in invitation.invited:
                 raise InputError(f"{name} is not invited to round {invitation.call.round}; see `run.invited`")
             self._check(name, state)
+        self._check_apart(states, invitation.base)
         block = self._coordinator.close_round(
             self._members[name].submit(invitation.call, capture(state, self._chain.layout).data)
             for name, state in states.items()
@@ -104,6 +106,16 @@ class Run:
             shapley = sum(entry.shapley) / len(entry.shapley) / SCORE_UNIT
             scores[entry.member] = Score(scores[entry.member].share, shapley, entry.fedcm / SCORE_UNIT)
         return scores
+
+    def _check_apart(self, states: Mapping[str, Mapping[str, Tensor]], base: Weights) -> None:
+        """A `state_dict` is a view, so those of one reused module all hold its last weights."""
+        owners: dict[tuple[int, ...], str] = {}
+        for name, state in states.items():
+            first = owners.setdefault(tuple(state[key].data_ptr() for key in base.layout.spans), name)
+            if first != name and capture(state, base.layout).data != base.data:
+                raise InputError(
+                    f"{first} and {name} were given the very same tensors; copy each with copy.deepcopy"
+                )
 
     def _check(self, name: str, state: Mapping[str, Tensor]) -> None:
         """The caller's own slip must not go on record against a member."""

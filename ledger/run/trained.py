@@ -12,6 +12,7 @@ from torch import nn
 
 from fl_core.devices import choose_device, true_float32
 from fl_core.errors import InputError
+from fl_core.freezing import CARD
 from fl_core.models import ModelFile
 from fl_core.modules import capture, state_dict
 from fl_core.preprocessing import Words
@@ -25,7 +26,6 @@ from ledger.run.scene import read_frozen, restore
 from ledger.sources.locate import open_source
 from ledger.sources.source import walk
 
-_CARD = "fl-ledger"
 _CPU = torch.device("cpu")
 _BATCH = 64
 
@@ -76,7 +76,7 @@ class Trained:
     def read(cls, path: Path) -> Self:
         try:
             with safetensors.safe_open(path, "pt") as file:
-                if (text := (file.metadata() or {}).get(_CARD)) is None:
+                if (text := (file.metadata() or {}).get(CARD)) is None:
                     raise InputError(f"{path} has no preprocessing in it; export it with `ledger model`")
             card, tensors = Card.model_validate_json(text), safetensors.torch.load_file(path)
         except (OSError, safetensors.SafetensorError, ValidationError) as error:
@@ -100,7 +100,7 @@ class Trained:
         """The same round always gives the same bytes. A tied tensor is stored under its first name."""
         state = state_dict(self.weights, _CPU) | (state_dict(self.frozen, _CPU) if self.frozen else {})
         tensors = {name: tensor.clone() for name, tensor in state.items()}
-        return safetensors.torch.save(tensors, {_CARD: self.card.model_dump_json()})
+        return safetensors.torch.save(tensors, {CARD: self.card.model_dump_json()})
 
     def module(self, model: str | None = None) -> nn.Module:
         """Ready for inference. `model` is `FILE.py:FACTORY`, for one that is not built in."""

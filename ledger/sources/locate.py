@@ -1,5 +1,6 @@
 """From what a user typed to a source."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -27,7 +28,8 @@ def open_source(location: str | Path) -> Iterator[Source]:
         elif path.is_dir():
             raise InputError(f"{path} is not a run folder: it has no ledger.db")
         else:
-            raise InputError(f"there is no run folder or bundle at {location}")
+            hint = "; a URL starts with http:// or https://" if re.search(r":\d+/", str(location)) else ""
+            raise InputError(f"there is no run folder or bundle at {location}{hint}")
 
 
 def run_folder(path: Path) -> Path | None:

@@ -28,7 +28,7 @@ from ledger.chain.rules import MAX_ROUNDS
 from ledger.chain.state import Chain
 from ledger.sources.address import Address
 from ledger.sources.kept import Kept
-from ledger.sources.lapses import rollback, unserved
+from ledger.sources.lapses import TOKEN_HINT, rollback, unserved
 from ledger.sources.source import MAX_BLOB_BYTES, blobs_of, damaged
 from ledger.sources.transfer import Refused, Transfer
 
@@ -196,7 +196,7 @@ class Remote:
             return damaged(f"the server calls it damaged{excuse}")
         if refusal.status == 401:
             cause = "does not accept the token" if self._address.token else "needs a token"
-            return unserved(f"{self._address} {cause}; pass one with --token-file or LEDGER_TOKEN")
+            return unserved(f"{self._address} {cause}; {TOKEN_HINT}")
         return unserved(f"{self._address} answers with status {refusal.status}{excuse}")
 
 
