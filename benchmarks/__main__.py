@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import torch
 
-from benchmarks import chain, evaluator, scoring, service, system
+from benchmarks import chain, cluster, evaluator, hard_cases, scoring, service, system
 from benchmarks import fairness as fairness_benchmark
 from benchmarks.workloads import Workloads
 
@@ -19,6 +19,7 @@ _PARTS = {
     "audit": system.audit,
     "memory": system.memory,
     "chain": lambda _loads, _models: chain.run(),
+    "cluster": lambda _loads, _models: cluster.run(),
     "service": lambda _loads, _models: service.run(),
 }
 _MODELS = ("mlp", "cnn", "resnet18")
@@ -94,6 +95,7 @@ def fairness(
     """What each rule pays honest and dishonest clients."""
     settings = [(dataset, model) for dataset in datasets or fairness_benchmark.DATASETS for model in models]
     fairness_benchmark.run(fashion_mnist, settings, seeds, device, jobs, keep)
+    hard_cases.run(seeds)
 
 
 if __name__ == "__main__":

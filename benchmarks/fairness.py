@@ -37,7 +37,17 @@ HONEST = {
     "dirichlet": {"partition": "dirichlet"},
 }
 RETRAINED = ("equal", "apart", "sizes", "labels")
-NO_DATA = ("base", "noise", "echo", "noisy-echo", "sign-echo", "stretch", "bias-push", "random-labels")
+NO_DATA = (
+    "base",
+    "noise",
+    "echo",
+    "noisy-echo",
+    "sign-echo",
+    "row-echo",
+    "stretch",
+    "bias-push",
+    "random-labels",
+)
 GAMING = ("scale", "split", "inflate", "copy")
 
 

@@ -11,6 +11,7 @@ from benchmarks.runs import Run
 from contrib.meter import UNIT, Grid, Meter
 from contrib.novelty import NewParts, new_parts
 from contrib.rules import SCORE_UNIT
+from contrib.shares import POTS
 from fl_core.exact import Bools, Floats, Ints
 
 ESTIMATORS: dict[str, Callable[..., shapiq.approximator.base.Approximator]] = {
@@ -22,7 +23,7 @@ ESTIMATORS: dict[str, Callable[..., shapiq.approximator.base.Approximator]] = {
 
 class Peer:
     def __init__(self, run: Run, exact: list[Ints]) -> None:
-        """shapiq has no notion of work, so it is given the exact work and par for nothing."""
+        """shapiq has no notion of work, so it is given the exact work, par and doubt for nothing."""
         self._exact, self._pots = exact, run.scene.valuer.pots
         anchors = self._pots.anchors
         self._parts = [new_parts(each.aggregate, each.history.earlier, anchors) for each in run.rounds]
@@ -38,7 +39,7 @@ class Peer:
                 estimator = ESTIMATORS[name](n=len(scores), random_state=1000 * trial + number)
                 with warnings.catch_warnings(action="ignore"):
                     values = estimator.approximate(budget, partial(game.worth, pot))
-                scores[:, 2 + pot] = SCORE_UNIT * values.get_n_order_values(1)
+                scores[:, POTS.start + pot] = SCORE_UNIT * values.get_n_order_values(1)
             rounds.append(scores)
         return rounds
 

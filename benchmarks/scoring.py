@@ -116,7 +116,7 @@ class Contest:
         """The mean over five trials."""
 
         def direction(rules: Mapping[str, Any], trial: int) -> Floats:
-            values = self._run.totals(_scores(self._run.value(rules, self._papers, trial)))[:, 2]
+            values = self._run.totals(_scores(self._run.value(rules, self._papers, trial)))[:, -1]
             return values / (np.linalg.norm(values) or 1)
 
         truth = direction(PAPERS_GAME | {"estimator": "exact"}, 0)

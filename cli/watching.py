@@ -57,7 +57,8 @@ class Display(Watcher):
         self._rounds, figures = block.round, round_figures(chain, block)
         self._bar.update(self._task, completed=block.round, description="training")
         self._say(
-            f"round {block.round}/{chain.genesis.rules.rounds}: {quality(chain.genesis.task, figures['accuracy'], figures['loss'])}, "
+            f"round {block.round}/{chain.genesis.rules.rounds}: "
+            f"{quality(chain.genesis.task, figures['accuracy'], figures['loss'])}, "
             f"{figures['pruned']} of {chain.genesis.validation.samples} samples pruned"
         )
         leaders = sorted(chain.accounts.shares().items(), key=lambda pair: -pair[1])

@@ -97,6 +97,6 @@ class Scorer:
             judge=np.concatenate([history.judge, valuation.judge])[-rows:],
             confidence=np.concatenate([history.confidence, valuation.confidence])[-rows:],
             rounds=history.rounds + 1,
-            earned=sum(int(np.maximum(row[2:], 0).sum()) for row in self.totals.values()),
+            earned=sum(int(np.maximum(row[shares.POTS], 0).sum()) for row in self.totals.values()),
             earlier=[*earlier, self._initial] if history.rounds >= MEMORY else earlier,
         )

@@ -13,22 +13,27 @@ POT_FLOOR = SCORE_UNIT // 50
 #: Harm to a class counts against a member at this rate. In full, it would leave nothing to honest members
 #: with different classes, who always pull against each other.
 _HARM = 0.75
-#: A member's par is at least this part of its work, so that chance cannot decide a late joiner's pay.
-_LEAST_PAR = 1 / 8
+#: A member's par is at least this part of its work, so that rounding cannot decide a late joiner's pay.
+_LEAST_PAR = 1 / 32
+#: A gap between merit and par of this many sampling errors counts by half.
+_DOUBTS = 2
 _TRIALS = 256
+
+#: The columns of a member's row of scores, and of its totals over the rounds. Each pot has one.
+WORK, PAR, DOUBT, POTS = 0, 1, 2, slice(3, None)
 
 
 @dataclass(frozen=True)
 class Split:
-    """Apart from `pots`, each array has one value for each member, and adds up to 1 or to nothing."""
-
-    #: [member, pot]: each member's part of each pot.
+    #: [member, pot]: each member's part of each pot, and the harm that it did there, in pots.
     pots: Floats
-    #: The member's share of the Shapley credit, and of the work.
+    harms: Floats
+    #: The member's share of the Shapley credit, with chance discounted; and its share of the work.
     merit: Floats
     work: Floats
     #: The share of the credit that an average member of its size would have from the same rounds.
     par: Floats
+    #: These add up to 1, or to nothing.
     parts: Floats
     #: How much of the reward was earned at all: less than all of it only if the model barely improved.
     earned: float
@@ -37,32 +42,37 @@ class Split:
 
 
 def split(totals: Floats) -> Split:
-    """`totals` has a row for each member: work, par and the Shapley value on each pot, in score units.
+    """`totals` has a row for each member, in score units.
 
     Half of a share follows work and half follows merit, but never beyond twice what merit alone would give.
     Where no work is recorded, as in the papers' game, merit alone decides.
     """
-    gains, harms = np.maximum(totals[:, 2:], 0), np.maximum(-totals[:, 2:], 0)
+    gains, losses = np.maximum(totals[:, POTS], 0), np.maximum(-totals[:, POTS], 0)
     sizes = np.maximum(exact.total(gains.T), POT_FLOOR)
-    pots = gains / sizes
-    drawn = np.maximum(exact.total(pots - _HARM * (harms / np.maximum(exact.total(harms.T), sizes))), 0)
-    in_all = float(exact.total(drawn))
-    earned = min(float(exact.total(exact.total(gains))) / POT_FLOOR, 4 * in_all, 1.0)
-    merit, work, par = (_normalised(np.maximum(values, 0)) for values in (drawn, *totals.T[:2]))
+    pots, harms = gains / sizes, losses / np.maximum(exact.total(losses.T), sizes)
+    net = exact.total(pots - _HARM * harms)
+    drawn = float(exact.total(np.maximum(net, 0)))
+    earned = min(float(exact.total(exact.total(gains))) / POT_FLOOR, 4 * drawn, 1.0)
+    work, par = (_normalised(np.maximum(totals[:, column], 0)) for column in (WORK, PAR))
     par = np.maximum(par, work * _LEAST_PAR)
-    deserved = merit * np.divide(work, par, out=np.zeros_like(par), where=par > 0)
-    parts = _normalised(np.minimum((work + deserved) / 2, 2 * deserved)) if work.any() else merit
-    return Split(pots, merit, work, par, parts, earned if parts.any() else 0.0, in_all)
+    merit = parts = _normalised(np.maximum(net, 0))
+    if work.any() and drawn:
+        # Near convergence, who gains and who harms is mostly the luck of the validation sample.
+        gap, doubt = net / drawn - par, _DOUBTS * totals[:, DOUBT] / (exact.total(sizes) / len(sizes)) / drawn
+        merit = np.maximum(par + gap * _ratio(gap * gap, gap * gap + doubt * doubt), 0)
+        due = merit * _ratio(work, par)
+        parts = _normalised(np.minimum((work + due) / 2, 2 * due))
+    return Split(pots, harms, merit, work, par, parts, earned if parts.any() else 0.0, drawn)
 
 
 def leverage(totals: Floats) -> Floats:
     """[member, pot]: about how much of the budget one score unit more or less would move."""
-    result, gains = split(totals), np.maximum(totals[:, 2:], 0)
+    result, gains = split(totals), np.maximum(totals[:, POTS], 0)
     sizes = np.maximum(exact.total(gains.T), POT_FLOOR)
     slopes = np.ones(len(totals))
     if result.work.any():
         steep = 2 * result.merit < result.par  # near the ceiling that merit sets
-        slopes = np.where(steep, 2, 0.5) * result.work / np.maximum(result.par, 2.0**-64)
+        slopes = np.where(steep, 2, 0.5) * _ratio(result.work, result.par)
     leverages: Floats = slopes[:, None] / sizes / max(result.drawn, 0.25)
     return leverages
 
@@ -74,7 +84,7 @@ def share_errors(totals: Floats, errors: Floats) -> Floats:
         shares = _shares(totals)
         for trial in range(_TRIALS):
             shaken = totals.copy()
-            shaken[:, 2:] += errors * exact.normal(bytes(32), str(trial), errors.size).reshape(errors.shape)
+            shaken[:, POTS] += errors * exact.normal(bytes(32), str(trial), errors.size).reshape(errors.shape)
             squares += np.square(_shares(shaken) - shares)
     return np.sqrt(squares / _TRIALS)
 
@@ -86,3 +96,7 @@ def _shares(totals: Floats) -> Floats:
 
 def _normalised(values: Floats) -> Floats:
     return values / (float(exact.total(values)) or 1.0)
+
+
+def _ratio(top: Floats, bottom: Floats) -> Floats:
+    return np.divide(top, bottom, out=np.zeros_like(bottom), where=bottom > 0)

@@ -17,6 +17,7 @@ from contrib.meter import Grid, Meter
 from contrib.novelty import new_parts
 from contrib.pots import Pots
 from contrib.rules import SCORE_UNIT, EstimatorName, ScoringRules
+from contrib.shares import DOUBT, PAR, POTS, WORK
 from contrib.work import work
 from fl_core import exact
 from fl_core.aggregation import Aggregate, Mixture
@@ -55,7 +56,7 @@ class History:
 
 @dataclass(frozen=True)
 class Valuation:
-    #: A row for each update, as `shares.split` takes it: work, par, and the Shapley value on each pot.
+    #: A row for each update, as `shares.split` takes it: work, par, doubt, and the Shapley value on each pot.
     scores: Ints
     #: [update, pot]: the Shapley values' standard errors.
     errors: Ints
@@ -74,7 +75,7 @@ class Valuation:
     @property
     def shapley(self) -> Ints:
         """[update, pot], in score units."""
-        return self.scores[:, 2:]
+        return self.scores[:, POTS]
 
     def retotal(self, losses: Mapping[Grid, Ints]) -> Ints:
         """The scores that other measurements of the same cells would give."""
@@ -135,10 +136,10 @@ class Valuer:
 
 def _scores(game: Game, estimate: Estimate, portions: Floats) -> tuple[Ints, Ints]:
     pots, playing, parts = game.arena.pots, game.playing, credits(game, estimate)
-    scores, spread = np.zeros((len(playing), 2 + len(pots))), np.zeros((len(playing), len(pots)))
-    scores[playing, 2:], spread[playing] = pots.totals(parts, game.samples), errors(game, estimate, parts)
+    scores, spread = np.zeros((len(playing), POTS.start + len(pots))), np.zeros((len(playing), len(pots)))
+    scores[playing, POTS], spread[playing] = pots.totals(parts, game.samples), errors(game, estimate, parts)
     if isinstance(game, LossGame):
-        scores[playing, 0] = work(parts, portions[playing])
-        gained = exact.total(np.maximum(scores[:, 2:], 0).ravel())
-        scores[playing, 1] = portions[playing] / exact.total(portions[playing]) * gained
+        scores[playing, WORK] = work(parts, portions[playing])
+        scores[:, PAR] = portions * exact.total(np.maximum(scores[:, POTS], 0).ravel())
+        scores[playing, DOUBT] = np.sqrt(exact.dots(parts, parts))
     return exact.fixed(scores, SCORE_UNIT), exact.fixed(spread, SCORE_UNIT)

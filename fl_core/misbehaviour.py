@@ -18,6 +18,7 @@ Tampering = Literal[
     "echo",
     "noisy-echo",
     "sign-echo",
+    "row-echo",
     "stretch",
     "scale",
     "bias-push",
@@ -26,7 +27,7 @@ Tampering = Literal[
     "wrong-shape",
     "absent",
 ]
-Misbehaviour = Enrolment | Tampering
+Misbehaviour = Literal[Enrolment, Tampering]
 
 #: How much `scale` stretches an update, and `inflate` a sample count.
 FACTOR = 3
@@ -66,6 +67,11 @@ def _change(kind: Tampering, turn: Turn, trained: Weights) -> NDArray[np.float32
         return FACTOR * (trained.floats[layout.parameters] - base)
     if kind == "sign-echo":
         step = np.sign(step) * np.float32(length / len(base) ** 0.5)
+    elif kind == "row-echo":
+        for spec in layout.tensors:
+            if spec.kind == "parameter":
+                rows = step[layout.spans[spec.name]].reshape(*spec.shape[:1], -1)
+                rows *= 2 * (turn.rng.random((len(rows), 1)) < 0.5)
     elif kind == "stretch":
         step = base * np.float32(length / np.linalg.norm(base))
     change = np.zeros_like(base) if kind in ("base", "noise", "bias-push", "nan") else step

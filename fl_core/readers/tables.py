@@ -28,7 +28,7 @@ _PROSE = r"(?s)\S+(?:\s+\S+){3}.*"
 
 
 def describe_table(sheet: Sheet, label: Column, reading: Reading) -> Table | Words:
-    """Dates, ids, and names that do not recur, are left out. If only one of prose remains, it is the input."""
+    """Dates, ids and names that do not recur are left out. A lone column of prose is the input."""
     if reading.text:
         if sheet[reading.text] is label:
             raise InputError(f"the column {label.name!r} cannot be both the text and the label")

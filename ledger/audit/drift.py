@@ -13,7 +13,7 @@ LIMIT = Fraction(1, 10_000)  # 0.01 percentage points
 
 
 class Drift:
-    """Each member's FedCM impact, work, par and Shapley totals: the auditor's less the recorded."""
+    """Each member's FedCM impact and row of totals: the auditor's less the recorded."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules.scoring
@@ -22,7 +22,7 @@ class Drift:
     def fade(self, block: Round) -> None:
         """An impact is forgotten at each round that its member plays, and so is an error in it."""
         for entry in block.scores:
-            gaps = self._gaps.setdefault(entry.member, [0] * (3 + len(entry.shapley)))
+            gaps = self._gaps.setdefault(entry.member, [0] * (4 + len(entry.shapley)))
             if self._rules.scores(block.round):
                 gaps[0] = round(gaps[0] * self._rules.forgetting)
 
@@ -33,10 +33,15 @@ class Drift:
     def check(self, recorded: Accounts) -> None:
         scores = {}
         for name, account in recorded.scores.items():
-            impact, work, par, *shapley = self._gaps[name]
+            impact, work, par, doubt, *shapley = self._gaps[name]
             totals = [value + gap for value, gap in zip(account.shapley, shapley, strict=True)]
             scores[name] = Account(
-                totals, account.variances, account.impact + impact, account.work + work, account.par + par
+                totals,
+                account.variances,
+                account.impact + impact,
+                account.work + work,
+                account.par + par,
+                account.doubt + doubt,
             )
         own = replace(recorded, scores=scores).shares()
         gaps = {name: share - own[name] for name, share in recorded.shares().items()}

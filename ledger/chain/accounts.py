@@ -8,7 +8,7 @@ from math import floor
 import numpy as np
 
 from contrib import fedcm
-from contrib.shares import share_errors, split
+from contrib.shares import POTS, share_errors, split
 from fl_core.exact import Floats
 from ledger.chain.blocks import Payment, Round
 from ledger.chain.rules import Rules
@@ -23,6 +23,7 @@ class Account:
     impact: int = 0
     work: int = 0
     par: int = 0
+    doubt: int = 0
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Accounts:
             account.impact = entry.fedcm
             account.work += entry.work
             account.par += entry.par
+            account.doubt += entry.doubt
         self.rounds = block.round
 
     @property
@@ -64,8 +66,8 @@ class Accounts:
 
     def totals(self) -> Floats:
         """A row for each member in `scores`, as `contrib.shares.split` takes it."""
-        rows = [[account.work, account.par, *account.shapley] for account in self.scores.values()]
-        return np.array(rows, np.float64) if rows else np.zeros((0, 2))
+        rows = [[each.work, each.par, each.doubt, *each.shapley] for each in self.scores.values()]
+        return np.array(rows, np.float64) if rows else np.zeros((0, POTS.start))
 
     def by_shapley(self) -> dict[str, Fraction]:
         result = split(self.totals())

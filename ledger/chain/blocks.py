@@ -132,9 +132,10 @@ class Scores(Record):
     #: FedCM's impact after this round.
     fedcm: Score
     #: The member's share of the round's work, and its weight's share of the positive Shapley values.
-    #: The papers' game has neither.
+    #: Then the sampling error of its values' sum. The papers' game has none of the three.
     work: Score = 0
     par: Score = 0
+    doubt: Score = 0
     #: This round's value on each pot, and its standard error.
     shapley: Many[Score]
     errors: Many[Score]

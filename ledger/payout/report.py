@@ -53,6 +53,8 @@ class Payee:
     par: float
     #: The member's part of each pot.
     by_pot: list[float]
+    #: And the harm that it did to each, in pots.
+    harm_by_pot: list[float]
     conduct: Conduct
 
 
@@ -231,9 +233,9 @@ class Collector:
         shares, errors = accounts.shares(), accounts.share_errors()
         shapley, fedcm = accounts.by_shapley(), accounts.by_fedcm()
         parts = split(accounts.totals())
-        by_pot, merit, work, par = (
+        by_pot, harms, merit, work, par = (
             dict(zip(accounts.scores, values.tolist(), strict=True))
-            for values in (parts.pots, parts.merit, parts.work, parts.par)
+            for values in (parts.pots, parts.harms, parts.merit, parts.work, parts.par)
         )
         return [
             Payee(
@@ -248,6 +250,7 @@ class Collector:
                 work.get(name, 0.0),
                 par.get(name, 0.0),
                 by_pot.get(name, nothing),
+                harms.get(name, nothing),
                 self._conduct[name].copy(),
             )
             for name, seat in chain.roster.seats.items()

@@ -14,10 +14,10 @@ _LOSS_GAME = (
     "every input, is taken out, and the rest is cut to the median length. Each round, a member is credited "
     "with the Shapley value of that part: how much it lowers the loss on the validation set, averaged over "
     "the orders in which the parts could be added. Each class, if there are any, has an equal pot of "
-    "credit, and harm to a class counts against a member at three quarters. Half of a share follows "
-    "work: the rounds in which the member's update had an effect, by sample count. The other half follows "
-    "its credit, compared with the average for its size in the same rounds. Nobody gets more than twice "
-    "what credit alone would give."
+    "credit, and harm to a class counts against a member at three quarters. Half of a share follows work: "
+    "the rounds in which the member's update had an effect, by sample count. The other half follows its "
+    "credit, compared with the average for its size in the same rounds, discounting any gap that could be "
+    "sampling error. Nobody gets more than twice what credit alone would give."
 )
 _ACCURACY_GAME = (
     "Each round, a member is credited with the Shapley value of its update for the model's accuracy on the "
@@ -52,17 +52,27 @@ def rule_in_words(rules: Rules) -> str:
             f"First, {money.base_fee:%} of the budget is split equally among members who took part."
         )
     if money.period:
-        sentences.append(
-            f"After every {counted(money.period, 'round').removeprefix('1 ')}, an instalment moves each member toward its running share."
-        )
+        every = counted(money.period, "round").removeprefix("1 ")
+        sentences.append(f"After every {every}, an instalment moves each member toward its running share.")
     return " ".join(sentences)
 
 
 def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
     """Why a member gets its amount, as labelled lines."""
     conduct = payee.conduct
-    pots = sorted(zip(payee.by_pot, report.pot_names, strict=True), key=lambda pair: -pair[0])
-    by_class = [("Part of each pot", _listed([f"{name}: {part:.1%}" for part, name in pots if part]))]
+    by_class = [
+        (
+            label,
+            _listed(
+                [
+                    f"{name}: {part:.1%} of the pot"
+                    for part, name in sorted(zip(parts, report.pot_names, strict=True), reverse=True)
+                    if part
+                ]
+            ),
+        )
+        for label, parts in (("By class", payee.by_pot), ("Harm by class", payee.harm_by_pot))
+    ]
     changes = [f"{CHANGES[action]} {_after(number)}" for number, action in conduct.changes]
     return [
         ("Owed", sum_of(report, payee.amount_minor)),

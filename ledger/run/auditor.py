@@ -22,7 +22,7 @@ from ledger.run.scene import Scene
 from ledger.run.spot import Spot
 from ledger.sources.source import Source
 
-#: For each member: the auditor's own FedCM impact, work, par and Shapley values, less the recorded ones.
+#: For each member: the auditor's own FedCM impact and row of scores, less the recorded ones.
 Deviations = dict[str, list[int]]
 
 _RECHECKED_AT_ONCE = 64
@@ -79,7 +79,7 @@ class Auditor:
         impacts = next_impacts(self._genesis.rules, opening, names, outcome.aggregate, self._ratios(outcome))
         totals = np.column_stack([impacts, outcome.valuation.retotal(own)])
         return {
-            entry.member: (row - [entry.fedcm, entry.work, entry.par, *entry.shapley]).tolist()
+            entry.member: (row - [entry.fedcm, entry.work, entry.par, entry.doubt, *entry.shapley]).tolist()
             for entry, row in zip(outcome.block.scores, totals, strict=True)
         }
 

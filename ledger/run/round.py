@@ -12,6 +12,7 @@ import numpy as np
 from contrib import fedcm
 from contrib.meter import Meter
 from contrib.rules import SCORE_UNIT
+from contrib.shares import DOUBT, PAR, WORK
 from contrib.valuation import History, Valuation, Valuer
 from fl_core import exact
 from fl_core.admission import find_defect
@@ -109,8 +110,9 @@ def play_round(rules: Rules, valuer: Valuer, inputs: Inputs, meter: Meter) -> Ou
                 member=name,
                 kept=int(kept[index]),
                 fedcm=int(impacts[index]),
-                work=int(valuation.scores[index, 0]),
-                par=int(valuation.scores[index, 1]),
+                work=int(valuation.scores[index, WORK]),
+                par=int(valuation.scores[index, PAR]),
+                doubt=int(valuation.scores[index, DOUBT]),
                 shapley=valuation.shapley[index].tolist(),
                 errors=valuation.errors[index].tolist(),
             )

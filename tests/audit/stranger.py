@@ -88,16 +88,19 @@ def by_shapley(accounts):
     )
     size = [max(total(pot), F) for pot in zip(*gain, strict=True)]
     harms = [max(total(pot), size[c]) for c, pot in enumerate(zip(*harm, strict=True))]
-    drawn = [
-        max(total(gain[m][c] / size[c] - 0.75 * (harm[m][c] / harms[c]) for c in range(len(size))), 0)
+    net = [
+        total(gain[m][c] / size[c] - 0.75 * (harm[m][c] / harms[c]) for c in range(len(size)))
         for m in range(len(accounts))
     ]
-    merit = normalise(drawn)
+    drawn, parts = total(max(each, 0) for each in net), [max(each, 0) for each in net]
     w, p = (normalise([max(float(each[field]), 0) for each in accounts]) for field in ("work", "par"))
-    p = [max(par, work / 8) for par, work in zip(p, w, strict=True)]
-    due = [merit[m] * (w[m] / p[m]) if p[m] else 0 for m in range(len(accounts))]
-    parts = normalise([min((w[m] + due[m]) / 2, 2 * due[m]) for m in range(len(w))]) if any(w) else merit
-    return parts, min(total(map(total, gain)) / F, 4 * total(drawn), 1) if any(parts) else 0
+    for m, account in enumerate(accounts if drawn and any(w) else ()):
+        par = max(p[m], w[m] / 32)
+        g, d = net[m] / drawn - par, 2 * float(account["doubt"]) / (total(size) / len(size)) / drawn
+        merit = max(par + g * (g * g / (g * g + d * d) if g * g + d * d else 0), 0)
+        due = merit * (w[m] / par) if par else 0
+        parts[m] = min((w[m] + due) / 2, 2 * due)
+    return normalise(parts), min(total(map(total, gain)) / F, 4 * drawn, 1) if any(parts) else 0
 
 
 def by_fedcm(accounts):
@@ -189,8 +192,10 @@ class Verifier:
         pots = max(self.genesis["task"]["pots"]) + 1
         for update, scores in zip(admitted, block["scores"], strict=True):
             assert (scores["member"], len(scores["errors"])) == (update["member"], pots)
-            old = self.accounts.get(update["member"], {"work": 0, "par": 0, "shapley": [0] * pots})
-            new = {field: old[field] + scores[field] for field in ("work", "par")}
+            old = self.accounts.get(
+                update["member"], {"work": 0, "par": 0, "doubt": 0, "shapley": [0] * pots}
+            )
+            new = {field: old[field] + scores[field] for field in ("work", "par", "doubt")}
             new["shapley"] = [sum(pair) for pair in zip(old["shapley"], scores["shapley"], strict=True)]
             self.accounts[update["member"]] = new | {"fedcm": scores["fedcm"]}
         self.seed, self.model, self.commitment = block["seed"], block["model"], block["commitment"]

@@ -96,7 +96,14 @@ SCORES = st.sampled_from([0, 1, -1]) | st.integers(-(2**33), 2**33) | st.integer
 @given(st.lists(st.lists(SCORES, min_size=12, max_size=12), min_size=4, max_size=4))
 def test_both_verifiers_pay_the_same_for_any_scores(ten_pots, rows):
     scores = tuple(
-        entry.model_copy(update={"work": work, "par": par, "shapley": tuple(values[: len(entry.shapley)])})
+        entry.model_copy(
+            update={
+                "work": work,
+                "par": par,
+                "doubt": abs(values[-1]) // 7,
+                "shapley": tuple(values[: len(entry.shapley)]),
+            }
+        )
         for entry, (work, par, *values) in zip(ten_pots.blocks[LAST].scores, rows, strict=True)
     )
     ten_pots.edit(LAST, "scores", scores)

@@ -16,9 +16,8 @@ RUN = {"clients": 6, "rounds": 4, "device": "cpu", "scoring": {"effort": 1}, "tr
 
 def few_large(losses, favoured, effort):
     """Coalitions without the favoured member are made to fail on a few samples."""
-    losses[~favoured, 0] += (5 * UNIT - losses[~favoured, 0]) * (
-        np.random.default_rng(0).permutation((~favoured).sum()) < effort / 2
-    )
+    chosen = np.random.default_rng(0).permutation(losses.size).reshape(losses.shape) < effort
+    losses[chosen & ~favoured[:, None]] = 5 * UNIT
 
 
 def many_small(losses, favoured, effort):
@@ -78,9 +77,10 @@ def chance_of_escape(run, monkeypatch):
 
 @pytest.mark.parametrize("bend", [few_large, many_small, flattening])
 def test_a_forgery_that_moves_one_percent_is_caught_99_times_in_100(bend, honest, tmp_path, monkeypatch):
-    effort = 1.0
-    while play(run := tmp_path / str(effort), bend, effort) < honest[1] + 0.005:
-        effort *= 2
+    efforts = (2**power for power in range(10))
+    run = next(
+        at for effort in efforts if play(at := tmp_path / str(effort), bend, effort) > honest[1] + 0.005
+    )
     # It has been forged just enough to move between half a percent and about one.
     assert chance_of_escape(run, monkeypatch) < 0.01
     monkeypatch.setattr(spot.np.random, "default_rng", lambda: np.random.Generator(np.random.PCG64(0)))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.fairness import NO_DATA, Job
+from benchmarks.hard_cases import shares_in
 from benchmarks.runs import trained
 from tests.running import seeded_subset
 
@@ -37,7 +38,9 @@ def test_more_data_and_cleaner_labels_are_paid_more():
 
 @pytest.mark.parametrize(
     "attack",
-    seeded_subset([(case, conduct) for case in ("equal", "skewed") for conduct in NO_DATA], 8),
+    seeded_subset(
+        [(case, conduct) for case in ("equal", "skewed") for conduct in NO_DATA if conduct != "row-echo"], 8
+    ),
     ids="-".join,
 )
 def test_a_client_without_useful_data_gets_next_to_nothing(attack):
@@ -51,3 +54,11 @@ def test_scaling_and_splitting_gain_little():
 
 def test_pay_follows_the_rounds_worked():
     assert points("equal", "quit")[0] < 4 < 7 < points("equal", "late")[0] < 14
+
+
+def test_equal_clients_stay_equal_in_a_long_run():
+    assert np.abs(shares_in("Equal clients, 100 rounds", 0) - 20).max() <= 2
+
+
+def test_no_honest_client_is_left_out_when_a_trained_model_is_tuned():
+    assert shares_in("Equal clients tune a trained model", 1).min() >= 10

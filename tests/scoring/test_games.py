@@ -13,6 +13,7 @@ from torch.nn.utils import vector_to_parameters
 from contrib.meter import UNIT
 from contrib.pots import Pots, assign_pots
 from contrib.rules import SCORE_UNIT, ScoringRules
+from contrib.shares import PAR, POTS
 from contrib.valuation import History, Valuer
 from ledger.run.measurements import Recorder
 from tests.scoring.made_up import (
@@ -91,7 +92,7 @@ def test_whatever_is_made_of_public_models_is_a_null_player():
     changes = (0, step, by_layer, 0.1 * BASE.floats + 2 * (EARLIER[1].floats - EARLIER[0].floats))
     scores = value([*UPDATES[:2], *(moved(BASE, change) for change in changes)]).scores
     assert scores[:2].all()
-    assert not scores[2:].any()
+    assert not np.delete(scores[2:], PAR, axis=1).any()
 
 
 def test_a_push_on_a_class_earns_neither_credit_nor_work():
@@ -99,7 +100,7 @@ def test_a_push_on_a_class_earns_neither_credit_nor_work():
     push[-1] = 1
     history = History.empty(len(DATA))  # so that the push is not also a copy
     scores = value([*UPDATES[:3], moved(BASE, push)], history=history).scores / SCORE_UNIT
-    assert np.abs(scores[3, 2:]).max() < 1e-6 < 1e-3 < np.abs(scores[0, 2:]).max()
+    assert np.abs(scores[3, POTS]).max() < 1e-6 < 1e-3 < np.abs(scores[0, POTS]).max()
     assert scores[:, 0] == pytest.approx([1 / 3, 1 / 3, 1 / 3, 0], abs=1e-3)
 
 

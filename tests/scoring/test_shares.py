@@ -9,8 +9,9 @@ from contrib.shares import POT_FLOOR, share_errors, split
 from contrib.work import work
 
 
-def parts(*rows):
-    return split(np.array(rows, float) * SCORE_UNIT).parts
+def parts(*rows, doubt=0):
+    """Each row is work, par and the pots."""
+    return split(np.insert(np.array(rows, float), 2, doubt, axis=1) * SCORE_UNIT).parts
 
 
 def test_the_worked_example_of_the_docs():
@@ -32,8 +33,13 @@ def test_a_late_joiner_is_measured_against_its_own_rounds():
     assert parts([2, 0.9, 0.9], [1, 0.1, 0.1]) == pytest.approx([2 / 3, 1 / 3])
 
 
+def test_a_gap_of_two_sampling_errors_counts_by_half():
+    assert parts([1, 1, 0.7], [1, 1, 0.3]) == pytest.approx([0.6, 0.4])
+    assert parts([1, 1, 0.7], [1, 1, 0.3], doubt=0.1) == pytest.approx([0.55, 0.45])
+
+
 def test_a_pot_under_the_floor_shrinks():
-    result = split(np.array([[0, 0, POT_FLOOR / 10]]))
+    result = split(np.array([[0, 0, 0, POT_FLOOR / 10]]))
     assert result.earned == pytest.approx(0.1)
     assert parts([0, 0, 1, 0], [0, 0, 0, 1e-6])[1] < 1e-4
 
@@ -48,7 +54,7 @@ def test_any_totals_give_shares_of_one_budget(totals):
 
 def test_share_errors_follow_the_delta_method():
     errors = share_errors(
-        np.array([[0, 0, 3.0], [0, 0, 1.0]]) * SCORE_UNIT, np.array([[0.04], [0]]) * SCORE_UNIT
+        np.array([[0, 0, 0, 3.0], [0, 0, 0, 1.0]]) * SCORE_UNIT, np.array([[0.04], [0]]) * SCORE_UNIT
     )
     assert errors == pytest.approx([0.04 / 16] * 2, rel=0.15)
 
