@@ -55,7 +55,7 @@ def run(arguments: list[str]) -> int:
         error.show()
         return 2
     except (click.Abort, KeyboardInterrupt):
-        click.echo("interrupted", err=True)
+        click.echo("interrupted" + ("; --resume goes on from here" if "train" in arguments else ""), err=True)
         return 130
     except Exception as error:
         if "--verbose" in arguments:

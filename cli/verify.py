@@ -23,6 +23,10 @@ def verify(source: str, report: Path | None, as_json: bool, **given: Any) -> int
     """
     from ledger.audit.verify import verify as verify_ledger
 
+    if Path(source).suffix.lower() in (".csv", ".xlsx", ".json", ".html") and Path(source).is_file():
+        raise click.UsageError(
+            f"{source} is not a ledger; check a report with `ledger verify RUN --report FILE`"
+        )
     anchors, scope = options.anchors_of(given), options.scope_of(given)
     with printing.replay_progress(scope.level) as progress:
         if report:

@@ -68,9 +68,10 @@ def _difference(claim: Claim, collector: Collector) -> str | None:
         return "it names another ledger, or a checkpoint that is not in this one"
     if claim.level not in _LEVELS:
         return f"{claim.level[:20]!r} is not a level"
-    return claim.difference(
-        collector.report(cast(Level, claim.level), claim.status != "VERIFIED" or not chain.sealed)
-    )
+    # A provisional report may come from either kind of audit.
+    kinds = [True] if claim.status == "VERIFIED" else [False] if chain.sealed else [True, False]
+    found = [claim.difference(collector.report(cast(Level, claim.level), sound)) for sound in kinds]
+    return found[0] if all(found) else None
 
 
 def _read(path: Path) -> Claim:

@@ -111,7 +111,8 @@ class Report:
     ledger: str
     checkpoint: str
     level: Level
-    provisional: bool
+    #: Whether the audit found nothing amiss or missing, other than the seal.
+    sound: bool
     sealed: bool
     rounds: int
     payees: list[Payee]
@@ -123,6 +124,10 @@ class Report:
     @property
     def money(self) -> PayoutRules:
         return self.genesis.rules.payout
+
+    @property
+    def provisional(self) -> bool:
+        return not (self.sound and self.sealed)
 
     @property
     def status(self) -> str:
@@ -206,7 +211,7 @@ class Collector:
         if len(self._history) > _CHART_POINTS:
             self._history, self._stride = self._history[::2], 2 * self._stride
 
-    def report(self, level: Level, provisional: bool) -> Report:
+    def report(self, level: Level, sound: bool) -> Report:
         chain = self.chain
         assert chain is not None
         totals, unallocated = chain.accounts.closing()
@@ -219,7 +224,7 @@ class Collector:
             chain.id.hex(),
             str(chain.checkpoint),
             level,
-            provisional,
+            sound,
             chain.sealed,
             chain.rounds,
             self._payees(chain, owed),
@@ -297,4 +302,6 @@ def payout(
     )
     if audit.verdict == "failed" or audit.chain is None:
         return audit, None
-    return audit, collector.report(audit.level, audit.verdict != "verified")
+    return audit, collector.report(
+        audit.level, all(finding.check == "unsealed" for finding in audit.findings)
+    )

@@ -29,7 +29,7 @@ def rows(report: Report) -> list[tuple[Cell, ...]]:
             *money(line.amount_minor),
             line.reference,
             line.period,
-            line.kind,
+            line.kind if report.sound else "unproven",
             f"key:{payee.key}",
             *tail,
         )

@@ -128,7 +128,7 @@ def counted(count: int, noun: str) -> str:
 def _assurance(report: Report) -> str:
     if not report.provisional:
         return _CHECKED[report.level]
-    if not report.sealed:
+    if report.sound:
         return "the run is not sealed, and the amounts of an open period can still change"
     return "nothing wrong was found, but the audit is incomplete; `ledger verify` says what is missing"
 

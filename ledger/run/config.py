@@ -104,6 +104,9 @@ def make_config(keys: Mapping[str, Any]) -> Config:
     config = validated(Config, rest | {"rules": rules})
     if config.sizes and (config.partition != "sdds" or len(config.sizes) != config.clients):
         raise InputError("sizes needs the partition sdds and one number for each client")
+    for key, partition in (("alpha", "dirichlet"), ("skew", "ddss")):
+        if key in config.model_fields_set and config.partition != partition and not config.client:
+            raise InputError(f"{key} needs the partition {partition}")
     _check_the_data(config)
     return config
 

@@ -105,7 +105,7 @@ class Keeper:
 
     def _publish(self, chain: Chain, note: str | None) -> None:
         """A server's word is no audit, so its reports are always provisional."""
-        report = self._collector.report("chain", provisional=True)
+        report = self._collector.report("chain", sound=False)
         for standing in report.history:  # worked out here, so that no page waits for them
             _ = standing.shares, standing.shapley, standing.fedcm
         seats = {name: replace(seat) for name, seat in chain.roster.seats.items()}

@@ -81,7 +81,9 @@ def export(source: Source, path: Path, *, chain_only: bool = False) -> int:
     Only what the chain names is copied, and each part is checked on the way.
     """
     if path.exists() or not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: it exists already, or its folder does not")
+        raise InputError(
+            f"cannot write {path}: {'it exists already' if path.exists() else 'its folder does not exist'}"
+        )
     mode = 0o666 if chain_only else 0o600
     with durable(path, mode) as file, zipfile.ZipFile(file, "w") as archive:
 

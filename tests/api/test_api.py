@@ -115,3 +115,10 @@ def test_contrib_alone_gives_the_ledger_s_scores_where_nothing_is_drawn(preset, 
             )
     assert scorer.shares() == pytest.approx({name: score.share for name, score in scores.items()}, abs=1e-9)
     assert scorer.impacts["ana"] / 2**32 == scores["ana"].fedcm
+
+
+def test_state_dicts_of_one_reused_module_are_refused(tmp_path):
+    with ledger.start(tmp_path / "run", MEMBERS, HELD, rounds=1) as run:
+        model = run.model()
+        with pytest.raises(ledger.InputError, match="very same tensors"):
+            run.record({name: step(model, *OWN[name]).state_dict() for name in run.invited})

@@ -178,3 +178,29 @@ def test_a_lone_column_of_prose_is_the_input_and_a_repeated_name_stays_private(t
     first = [words.vocabulary[int(token) - 1 - words.spare] for token in x[0] if token]
     assert first == table.text.iloc[0].split()
     assert 1 <= x[-1, 0] == x[-1, 2] <= words.spare
+
+
+@pytest.mark.parametrize(
+    ("cell", "says"),
+    [
+        (lambda row: 5000 + row, "use the same units"),
+        (lambda row: f"{25 + row % 5}%", "use the same units"),
+        (lambda row: 25 + row % 5 if row % 4 else -999, "if it means unknown"),
+        (lambda row: "", "as is the whole column"),
+    ],
+)
+def test_a_clients_column_that_means_something_else_is_refused(save, cell, says):
+    def table(cell):
+        return written([["bmi", "label"], *([cell(row), "ab"[row % 2]] for row in range(20))])
+
+    spec = describe(Reading(), save(table(lambda row: 20 + row % 10)))
+    with pytest.raises(InputError, match=says):
+        read_samples(spec, save(table(cell), "client.csv"))
+
+
+def test_an_id_is_no_input_and_a_blank_row_gets_no_prediction(save):
+    rows = [["patient_id", "dose", "label"], *([100 + row, row, "ab"[row % 2]] for row in range(20))]
+    spec = describe(Reading(), save(written(rows)))
+    assert [column.name for column in spec.inputs.columns] == ["dose"]
+    with pytest.raises(InputError, match="every other input"):
+        read_inputs(spec, save("patient_id,dose\n1,2\n2,-\n", "new.csv"))

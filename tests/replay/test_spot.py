@@ -11,7 +11,14 @@ from ledger.run.simulation import train
 from tests.audit.forging import assert_finds, verify
 from tests.running import fashion_mnist, ledger
 
-RUN = {"clients": 6, "rounds": 4, "device": "cpu", "scoring": {"effort": 1}, "train_samples": 6000}
+RUN = {
+    "partition": "nlss",
+    "clients": 6,
+    "rounds": 4,
+    "device": "cpu",
+    "scoring": {"effort": 1},
+    "train_samples": 6000,
+}
 
 
 def few_large(losses, favoured, effort):

@@ -10,6 +10,7 @@ from ledger.payout.report import Report
 def content(report: Report) -> dict[str, Any]:
     return {
         "status": report.status,
+        "sound": report.sound,
         "level": report.level,
         "ledger": report.ledger,
         "checkpoint": report.checkpoint,
