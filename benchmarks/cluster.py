@@ -1,5 +1,6 @@
 """Two one-thread Dask workers against one: `python -m benchmarks.cluster`. It needs two idle cores."""
 
+import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ _KEYS: dict[str, Any] = {
     "clients": 10,
     "rounds": 4,
     "train_samples": 2000,
+    "validation_samples": 4000,
     "device": "cpu",
 } | ({"data_dir": str(_DEBIAN)} if _DEBIAN.is_dir() else {})
 _TRIES = 2
@@ -60,7 +62,7 @@ def run() -> None:
     torch.set_num_threads(1)
     try:
         with trained(_KEYS) as played:
-            columns = [_seconds(played, None)]
+            columns, ceiling = [_seconds(played, None)], _ceiling(played)
             for workers in (1, 2):
                 with local_cluster(workers) as cluster:
                     columns.append(_seconds(played, cluster.scheduler_address))
@@ -69,7 +71,7 @@ def run() -> None:
     finally:
         torch.set_num_threads(threads)
     print_table(
-        "Dask: cnn on Fashion-MNIST, 10 clients, 4 rounds, by the clock",
+        "Dask: cnn on Fashion-MNIST, 10 clients, 4 rounds, 4,000 validation samples, by the clock",
         ("Work", "No cluster", "One worker", "Two workers", "Two against one"),
         [
             (
@@ -80,7 +82,25 @@ def run() -> None:
             for name in columns[0]
         ],
     )
+    print(f"\nTwo unconnected processes score {ceiling:.2f}× as fast as one on this machine.")
     print_table("What the coordinator spends on one ResNet18 update", ("Step", "CPU time"), costs)
+
+
+def _ceiling(played: Run) -> float:
+    """What a second core is worth with no cluster at all. Virtual cores often share one real core's units."""
+
+    def score(processes: int) -> None:
+        fork = multiprocessing.get_context("fork")
+        running = [
+            fork.Process(target=list, args=[played.value({}, played.scene.evaluator)])
+            for _ in range(processes)
+        ]
+        for process in running:
+            process.start()
+        for process in running:
+            process.join()
+
+    return 2 * _timed(lambda: score(1)) / _timed(lambda: score(2))
 
 
 def _costs_of_an_update(address: str) -> list[tuple[str, str]]:
