@@ -25,7 +25,7 @@ class Dask:
     def __init__(self, folder, held):
         self.folder, self.held, self.workers = folder, held, {}
         arguments = ("--port", 0, "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
-        self._start("scheduler", *arguments)
+        self.scheduler = self._start("scheduler", *arguments)
         self.client = held.enter_context(
             Client(scheduler_file=folder / "scheduler.json", timeout=300, set_as_default=False)
         )
@@ -192,3 +192,20 @@ def test_a_scheduler_that_is_not_there_leaves_no_run(tmp_path, monkeypatch):
         result = ledger("train", "--out", tmp_path / "run", "--cluster", f"127.0.0.1:{ours.getsockname()[1]}")
     assert (result.status, "cannot reach a Dask scheduler" in result.err) == (2, True)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.full
+def test_a_lost_scheduler_is_one_line_and_status_2(tmp_path):
+    with ExitStack() as held:
+        (own := Dask(tmp_path, held)).fill()
+        command = [sys.executable, "-m", "cli", "train", "--out", tmp_path / "run", "--rounds", "1000"]
+        train = held.enter_context(
+            subprocess.Popen(
+                [*command, "--cluster", own.address], cwd=ROOT, stderr=subprocess.PIPE, text=True
+            )
+        )
+        held.callback(train.kill)
+        assert any(line.startswith("round 1/") for line in train.stderr)
+        own.scheduler.kill()
+        said = train.stderr.read()
+        assert (train.wait(), "scheduler is gone" in said, "Traceback" in said) == (2, True, False)

@@ -54,7 +54,8 @@ class _Job:
 
 def connect(address: str, held: ExitStack) -> "distributed.Client":
     """TLS comes from Dask's own configuration, for an address that starts with tls://."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a lost worker is ours to deal with
+    for handler in logging.getLogger("distributed").handlers:  # it logs tracebacks of what we report in words
+        handler.setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(
             address, timeout=_CONNECTING, set_as_default=False, direct_to_workers=False
@@ -167,9 +168,11 @@ class Pool:
             task.release()
 
     def _recover(self, address: str, job: _Job, error: Exception) -> None:
-        lost = isinstance(error, _LOSSES)
-        with suppress(InputError):
-            lost = lost or address not in self._workers()
+        try:
+            lost = address not in self._workers() or isinstance(error, _LOSSES)
+        except InputError as no_scheduler:
+            job.outcome.set_exception(no_scheduler)
+            return
         job.losses += lost
         if lost and job.losses < _MOST_LOSSES:
             self._queue.put(job)
