@@ -185,6 +185,7 @@ def a_built_in_model_of_gigabytes(forger):
     claims = {
         "validation": ValidationSpec(digest=forger.put(header.ljust(size, b"\0")), samples=1, shape=shape),
         "task.inputs": Arrays(shape=shape),
+        "task.pots": (0, 0, 0),
         "model.name": "regnet_y_128gf",
     }
     forger.write([reduce(lambda genesis, claim: changed(genesis, *claim), claims.items(), forger.blocks[0])])

@@ -132,7 +132,7 @@ def test_an_invented_fedcm_ratio(cheat):
 def test_measuring_on_another_validation_set(cheat):
     def decode(honest, *arguments):
         samples = honest(*arguments)
-        return replace(samples, y=np.roll(samples.y, 1))
+        return replace(samples, x=np.roll(samples.x, 1, axis=0))
 
     assert_finds(verify(cheat(Samples, "decode", decode, during=(0,))), "measurement", 1)
 

@@ -10,7 +10,9 @@ from tests.running import ledger
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("name", ["cuda-default", *(f"cpu-{name}" for name in RUNS)])
+@pytest.mark.parametrize(
+    "name", sorted({*(f"cpu-{name}" for name in RUNS), *(path.stem for path in HERE.glob("*.zip"))})
+)
 def test_it_verifies_and_pays_out_its_budget(name):
     options = HERE / f"{name}.zip", "--key", HERE / f"{name}.pub", "--model", MODEL
     assert ledger("verify", *options).status == 0

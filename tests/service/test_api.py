@@ -72,7 +72,7 @@ def test_every_proof_fits_the_signed_checkpoint(published, trained):
 
 def test_scores_members_and_payouts_are_those_of_the_command_line(published, trained):
     report = ledger("payout", trained, "--level", "chain", "--format", "json").json
-    assert get(published, f"{RUN}/payouts").json() == report | {"status": "PROVISIONAL"}
+    assert get(published, f"{RUN}/payouts").json() == report | {"status": "PROVISIONAL", "sound": False}
     owed = {member["id"]: member["amount_minor"] for member in get(published, f"{RUN}/members").json()}
     assert owed == {payee["id"]: payee["amount_minor"] for payee in report["payees"]}
     block = ledger("show", trained, "--block", 2, "--json").json

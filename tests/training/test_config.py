@@ -80,7 +80,7 @@ def test_init_writes_a_file_that_works_and_never_replaces_one(tmp_path):
     shown = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[)", "", path.read_text()))
     assert shown.keys() == KEYS
     built_in = {"dataset", "data_dir", "train_samples", "clients", "partition", "sizes", "skew", "alpha"}
-    for other in (built_in, {*OWN, *Reading.model_fields}):
+    for other in (built_in, {*OWN, *Reading.model_fields, "skew", "alpha"}):
         make_config({key: value for key, value in shown.items() if key not in {*other, "out"}})
     path.write_text("mine")
     assert (ledger("init", path).status, path.read_text()) == (2, "mine")

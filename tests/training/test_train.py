@@ -44,7 +44,7 @@ def test_a_run_or_another_folder_is_never_overwritten(tmp_path):
         (["--classes", "ill", "--classes", "well", "--classes", "\x1b[0m"], "printable"),
         (["--model", "cnn"], "needs images"),
         (["--model", "net.py"], "FILE.py:FACTORY"),
-        (["--model", "net.py:absent"], "AttributeError"),
+        (["--model", "net.py:absent"], "defines no absent"),
         (["--model", "net.py:narrow"], "cannot take samples of shape (8,)"),
         (["--model", "net.py:wide"], "outputs of shape (5,)"),
         (["--model", "net.py:untrainable"], "cannot be trained"),
