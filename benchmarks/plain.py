@@ -74,8 +74,9 @@ class Plain:
             change.copy_(self._vector(update) - base)
         if isinstance(mixture, NewParts):
             public = torch.stack([*(base - self._vector(model) for model in mixture.earlier), base])
-            for index, layer in enumerate(layout.layers):
-                changes[:, layer] -= base.new_tensor(mixture.copied[:, index]) @ public[:, layer]
+            for layer, multiples in zip(layout.layers, mixture.copied, strict=True):
+                rows = public[:, layer].unflatten(1, (multiples.shape[2], -1))
+                changes[:, layer] -= torch.einsum("uvr,vrw->urw", base.new_tensor(multiples), rows).flatten(1)
         changes[:, layout.parameters] *= base.new_tensor(mixture.scales[:, :1])
         changes[:, layout.buffers] *= base.new_tensor(mixture.scales[:, 1:])
         if isinstance(mixture, NewParts):

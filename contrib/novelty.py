@@ -1,9 +1,10 @@
 """The new part of each update: what is left once everything that could be copied without data is taken out.
 
 Anyone who sees the global models can repeat a past step, or stretch the weights, and both often lower the
-loss. So each layer's change is projected off the span of the base and some earlier models, exactly.
+loss. So the change to each row of a layer is projected off the span of the base and some earlier models.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,12 +13,13 @@ import numpy as np
 from fl_core import exact
 from fl_core.aggregation import Aggregate, Mixture, bound
 from fl_core.exact import Floats, Ints
-from fl_core.weights import Weights
+from fl_core.weights import TensorSpec, Weights
 
 #: How many models before the base count as public, besides the initial one.
 MEMORY = 3
 #: A vector that keeps less than this of its squared length lies in the span: the rest is float32's rounding.
 _IN_SPAN = 2.0**-16
+_LEAST_WIDTH, _AT_ONCE = 32, 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +31,20 @@ class NewParts(Mixture):
     """
 
     earlier: Sequence[Weights]
-    #: [update, layer, vector]: the copied part, in multiples of each (base − earlier) and then of the base.
-    copied: Floats
+    #: By layer, [update, vector, row]: the copied part, in multiples of each base − earlier and the base.
+    copied: Sequence[Floats]
     anchors: Ints
 
 
 def new_parts(aggregate: Aggregate, earlier: Sequence[Weights], anchors: Ints) -> NewParts:
     """Each part is cut to the median length and given its FedAvg weight. A mere copy has scales of zero."""
     base, updates = aggregate.mixture.base, aggregate.mixture.updates
-    copied = np.zeros((len(updates), len(base.layout.layers), len(earlier) + 1))
-    removed = np.zeros(copied.shape[:2])
-    for index, layer in enumerate(base.layout.layers if updates else ()):
-        copied[:, index], removed[:, index] = _project(_products(base, earlier, updates, layer))
+    layers = [spec for spec in base.layout.tensors if spec.kind == "parameter"]
+    copied, removed = zip(
+        *(_project(_products(base, earlier, updates, spec)) for spec in layers), strict=True
+    )
     whole = exact.total(aggregate.squares)
-    left = whole - exact.total(removed)
+    left = whole - exact.total(np.stack(removed, axis=1))
     new = left > whole * _IN_SPAN
     lengths = np.sqrt(np.where(new, left, 0))
     # The norm bound has had its say on the model, and must have it on the credit too.
@@ -51,19 +53,29 @@ def new_parts(aggregate: Aggregate, earlier: Sequence[Weights], anchors: Ints) -
     return NewParts(base, updates, scales, earlier, copied, anchors)
 
 
-def _products(base: Weights, earlier: Sequence[Weights], updates: Sequence[Weights], layer: slice) -> Floats:
-    """One layer's inner products: [public vectors and then changes, public vectors]."""
-    count = len(earlier) + 1
-    sums = [np.zeros((count + len(updates), count))]
-    for run in exact.runs(layer):
-        start = base.floats[run].astype(np.float64)
-        public, row = np.stack([*(start - model.floats[run] for model in earlier), start]), []
-        for vector in public:
-            row.append(exact.dots(public, vector))
-        for update in updates:
-            row.append(exact.dots(public, update.floats[run] - start))
-        sums.append(np.stack(row))
-    return exact.total(np.stack(sums, axis=-1))
+def _rows(spec: TensorSpec) -> int:
+    """A row belongs to one unit. Narrow ones would lie in the span whatever they held, so they are joined."""
+    return spec.shape[0] if len(spec.shape) > 1 and spec.size >= _LEAST_WIDTH * spec.shape[0] > 0 else 1
+
+
+def _products(
+    base: Weights, earlier: Sequence[Weights], updates: Sequence[Weights], spec: TensorSpec
+) -> Floats:
+    """One layer's inner products: [public vectors and then changes, public vector, row]."""
+    count, rows, layer = len(earlier) + 1, _rows(spec), base.layout.spans[spec.name]
+    products, width = np.empty((count + len(updates), count, rows)), spec.size // rows
+    step = max(_AT_ONCE // max(width, 1), 1)
+    for some in (slice(start, start + step) for start in range(0, rows, step)):
+        start, *others = (
+            each.floats[layer].reshape(rows, width)[some] for each in (base, *earlier, *updates)
+        )
+        start = start.astype(np.float64)
+        public = np.stack([*(start - model for model in others[: count - 1]), start])
+        for index, vector in enumerate(
+            itertools.chain(public, (update - start for update in others[count - 1 :]))
+        ):
+            products[index, :, some] = exact.dots(public, np.asarray(vector, np.float64))
+    return products
 
 
 def _project(products: Floats) -> tuple[Floats, Floats]:
@@ -72,13 +84,13 @@ def _project(products: Floats) -> tuple[Floats, Floats]:
     This is Gram-Schmidt on inner products. A vector that adds nothing to those before it is passed over.
     """
     count = products.shape[1]
-    rows, made_of = products.copy(), np.eye(len(products), count)
-    explained = np.zeros(len(products))
+    left, explained = products.copy(), np.zeros_like(products[:, 0])
+    made_of = np.zeros_like(products) + np.eye(len(products), count)[..., None]
     for pivot in range(count):
-        if (square := rows[pivot, pivot]) > products[pivot, pivot] * _IN_SPAN:
-            later = slice(pivot + 1, None)
-            multiples = rows[later, pivot] / square
-            explained[later] += multiples * rows[later, pivot]
-            made_of[later] -= multiples[:, None] * made_of[pivot]
-            rows[later] -= multiples[:, None] * rows[pivot]
-    return -made_of[count:], explained[count:]
+        later, square = slice(pivot + 1, None), left[pivot, pivot]
+        useful = square > products[pivot, pivot] * _IN_SPAN
+        multiples = left[later, pivot] * useful / np.where(useful, square, 1)
+        explained[later] += multiples * left[later, pivot]
+        made_of[later] -= multiples[:, None] * made_of[pivot]
+        left[later] -= multiples[:, None] * left[pivot]
+    return -made_of[count:], exact.total(explained[count:])

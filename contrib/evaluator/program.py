@@ -1,6 +1,7 @@
 """A model as a pure function of a flat vector of weights."""
 
 import copy
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -69,6 +70,9 @@ class Program:
         #: Which of a file's floats make up the vector, or None for all of them in order.
         self.selection = torch.cat(pieces).int().to(self.device) if self.kernels else None
         self.sizes = {name: torch.Size(shape).numel() for name, shape in self._shapes.items()}
+        self._starts = dict(
+            zip(self.sizes, itertools.accumulate(self.sizes.values(), initial=0), strict=False)
+        )
 
     def split(self, vector: Tensor, names: list[str] | None = None) -> State:
         """Views by name of a [..., values] vector that holds these tensors, or all of them."""
@@ -80,6 +84,12 @@ class Program:
                 tensor = tensor.movedim(-2, -3)[..., None] if self.kernels[name] else tensor.movedim(-1, -3)
             state[name] = tensor
         return state
+
+    def by_row(self, vector: Tensor, name: str, rows: int) -> Tensor:
+        """One tensor of a [..., values] vector, as [..., copy, row, value]. Unrolling makes copies."""
+        copies = self._shapes[name][0] if self.kernels.get(name) else 1
+        piece = vector.narrow(-1, self._starts[name], self.sizes[name])
+        return piece.view(*vector.shape[:-1], copies, rows, self.sizes[name] // (copies * rows))
 
     def fold(self, state: State) -> State:
         for fold in self.folds:

@@ -1,6 +1,5 @@
 """A mixture's base and each update's scaled change, as the rows of one matrix in a program's layout."""
 
-import itertools
 import mmap
 import tempfile
 
@@ -25,23 +24,27 @@ def build_stack(program: Program, mixture: Mixture, dtype: torch.dtype) -> Tenso
     base = _vector(program, mixture.base).to(dtype)
     stack = _allocate(len(mixture.updates) + 1, base)
     stack[0] = base
-    layers = [program.sizes[spec.name] for spec in layout.tensors if spec.kind == "parameter"]
-    spans = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(layers)])]
-    parameters = sum(layers)
+    layers = [spec.name for spec in layout.tensors if spec.kind == "parameter"]
+    parameters = sum(program.sizes[name] for name in layers)
 
-    public, copied = base[None], None
+    copied: list[tuple[str, Tensor, Tensor]] = []
     if isinstance(mixture, NewParts):
         public = torch.stack([*(base - _vector(program, model) for model in mixture.earlier), base])
-        copied = torch.tensor(mixture.copied * mixture.scales[:, :1, None]).to(device, dtype)
+        for name, multiples in zip(layers, mixture.copied, strict=True):
+            scaled = torch.tensor(multiples * mixture.scales[:, :1, None]).to(device, dtype)
+            copied.append(
+                (name, scaled[:, :, None, :, None], program.by_row(public, name, multiples.shape[2]))
+            )
     for index, (update, scales) in enumerate(zip(mixture.updates, mixture.scales.tolist(), strict=True)):
         exactness = dtype if min(scales) > _LEAST_SCALE else torch.float64
         change = _vector(program, update).to(exactness) - base
         change[:parameters] *= scales[0]
         change[parameters:] *= scales[1]
         change = change.to(dtype)
-        if copied is not None:
-            for span, multiples in zip(spans, copied[index], strict=True):
-                change[span].addmv_(public[:, span].T, multiples, alpha=-1)
+        for name, factors, vectors in copied:
+            rows = program.by_row(change, name, vectors.shape[2])
+            for factor, vector in zip(factors[index], vectors, strict=True):
+                rows.addcmul_(factor, vector, value=-1)
         stack[index + 1] = change
     return stack
 

@@ -46,7 +46,7 @@ def merged(base, updates, counts=None, **rules):
 
 def small_mlp():
     torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(6, 12), nn.ReLU(), nn.Linear(12, 3))
+    return nn.Sequential(nn.Linear(6, 32), nn.ReLU(), nn.Linear(32, 3))
 
 
 def samples_for(shape, count=60, classes=3):

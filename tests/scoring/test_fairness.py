@@ -38,9 +38,7 @@ def test_more_data_and_cleaner_labels_are_paid_more():
 
 @pytest.mark.parametrize(
     "attack",
-    seeded_subset(
-        [(case, conduct) for case in ("equal", "skewed") for conduct in NO_DATA if conduct != "row-echo"], 8
-    ),
+    seeded_subset([(case, conduct) for case in ("equal", "skewed") for conduct in NO_DATA], 8),
     ids="-".join,
 )
 def test_a_client_without_useful_data_gets_next_to_nothing(attack):

@@ -60,7 +60,9 @@ def shapley(players, worth):
 def test_the_default_game_against_brute_force():
     base = BASE.floats.astype(float)
     parts = np.array([update.floats - base for update in UPDATES[:4]])
-    for layer in BASE.layout.layers:
+    first, bias, last, last_bias = BASE.layout.layers
+    wide_rows = [slice(start, start + 32) for start in range(last.start, last.stop, 32)]
+    for layer in (first, bias, *wide_rows, last_bias):
         public = np.array([model.floats[layer] for model in (BASE, *EARLIER)], float).T
         parts[:, layer] -= (public @ np.linalg.lstsq(public, parts[:, layer].T)[0]).T
     lengths = np.linalg.norm(parts, axis=1)
@@ -88,8 +90,8 @@ def test_the_papers_game_against_brute_force():
 
 def test_whatever_is_made_of_public_models_is_a_null_player():
     step = BASE.floats - EARLIER[0].floats
-    by_layer = step * np.where(np.arange(len(step)) < BASE.layout.layers[0].stop, 3, -1)
-    changes = (0, step, by_layer, 0.1 * BASE.floats + 2 * (EARLIER[1].floats - EARLIER[0].floats))
+    by_row = step * np.where(np.arange(len(step)) < BASE.layout.layers[2].start + 32, 3, -1)
+    changes = (0, step, by_row, 0.1 * BASE.floats + 2 * (EARLIER[1].floats - EARLIER[0].floats))
     scores = value([*UPDATES[:2], *(moved(BASE, change) for change in changes)]).scores
     assert scores[:2].all()
     assert not np.delete(scores[2:], PAR, axis=1).any()
