@@ -91,7 +91,8 @@ def test_a_forgery_that_moves_one_percent_is_caught_99_times_in_100(bend, honest
     # It has been forged just enough to move between half a percent and about one.
     assert chance_of_escape(run, monkeypatch) < 0.01
     monkeypatch.setattr(spot.np.random, "default_rng", lambda: np.random.Generator(np.random.PCG64(0)))
-    assert_finds(verify(run, "--level", "spot"), "measurement", 1)
+    result = verify(run, "--level", "spot")
+    assert (result.status, result.json["findings"][0]["check"]) == (1, "measurement")
 
 
 def test_nudges_inside_the_tolerance_are_totalled_from_the_sample(tmp_path):

@@ -9,6 +9,7 @@ from torch import nn
 from benchmarks.plain import Plain
 from contrib.estimators.enumeration import every_coalition
 from contrib.evaluator import stack
+from contrib.evaluator.coalitions import Coalitions
 from contrib.meter import UNIT, Grid
 from contrib.novelty import new_parts
 from fl_core.aggregation import Mixture
@@ -26,7 +27,7 @@ from tests.scoring.made_up import (
 from tests.scoring.models import MODELS
 
 EVERYTHING = ("loss", "judge", "confidence", "margin")
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+DEVICES = ["cpu", "cpu, batched as on a GPU", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def grids_for(module, samples):
@@ -49,11 +50,16 @@ def grids_for(module, samples):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", MODELS)
-def test_every_path_agrees_with_an_eager_loop_in_float64(name, device):
+def test_every_path_agrees_with_an_eager_loop_in_float64(name, device, monkeypatch):
+    if "batched" in device:
+        monkeypatch.setattr(Coalitions, "_in_one_call", lambda coalitions, _: coalitions._mixable)
     torch.manual_seed(0)
     build, shape, rewritable = MODELS[name]
     module, data = build(), samples_for(shape, 9 if name == "resnet18" else 30)
-    grids, evaluator = grids_for(module, len(data)), evaluator_for(module, data, torch.device(device))
+    grids, evaluator = (
+        grids_for(module, len(data)),
+        evaluator_for(module, data, torch.device(device.partition(",")[0])),
+    )
     guarded = copy.deepcopy(module)
     guarded.register_forward_pre_hook(lambda _, inputs: inputs[0].clone())
     oracle = Plain(guarded, data, CPU, torch.float64)
@@ -61,6 +67,7 @@ def test_every_path_agrees_with_an_eager_loop_in_float64(name, device):
         assert np.ptp(expected[0]) > 0
         np.testing.assert_allclose(found, expected, atol=16, rtol=0)
     assert evaluator.is_rewritten == rewritable
+    assert evaluator._programs[torch.float32].vectorisable == (name not in ("recurrent", "branching"))
 
 
 def test_a_stack_in_a_file_gives_the_same_cells(monkeypatch):
