@@ -37,7 +37,8 @@ def enrol(name: str, samples: int, output: Path | None) -> None:
     enrolment = (keyring := _keyring(name)).enrol(samples)
     printing.write(enrolment.text(), output)
     tell(
-        f"{keyring.folder} holds the key {fingerprint(enrolment.member.key)}. Back it up, and never share it."
+        f"Send {output or 'this enrolment'} to the coordinator; it replaces any earlier one. Your key's "
+        f"fingerprint is {fingerprint(enrolment.member.key)}. Back {keyring.folder} up, and keep it secret."
     )
 
 
@@ -134,7 +135,10 @@ def approve(name: str, motion: Path, withdraw: bool, yes: bool) -> None:
 @_yes
 def leave(name: str, yes: bool) -> None:
     """Leave after the next round. You keep your earnings, and cannot come back under this name."""
-    (keyring := _keyring(name)).terms()
+    from ledger.flower.standing import own_chain
+
+    if own_chain(keyring := _keyring(name)).sealed:
+        raise InputError("the run is sealed, so there is nothing to leave")
     _confirm("Leave for good?", yes)
     tell(f"`ledger member join` will ask the coordinator to {keyring.ask_to_leave()}")
 
@@ -194,7 +198,7 @@ def _learner(keyring: "Keyring", data: Path, model: str | None, device: str) -> 
 
 
 def _confirm(question: str, yes: bool) -> None:
-    if not yes and not click.confirm(question, err=True):
+    if not yes and not click.confirm(f"{question} (--yes answers for you)", err=True):
         raise InputError("declined; nothing has changed")
 
 

@@ -60,6 +60,8 @@ def compare_checkpoints(first: str, second: str, trusted: Sequence[bytes]) -> st
             "nothing shows that the newer extends the older; ask for `ledger checkpoint --extends OLDER`"
         )
         raise Unproven("consistency", message)
+    if old == new:
+        return f"both are the same history of {new.size} blocks"
     return f"the history of {new.size} blocks extends the one of {old.size}"
 
 

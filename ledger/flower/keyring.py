@@ -73,7 +73,8 @@ class Keyring:
             if listed.key == own.key and listed != own:
                 raise InputError(
                     f"these terms list your key as {listed.name} with {listed.samples} samples, "
-                    f"and you enrolled as {own.name} with {own.samples}"
+                    f"and you enrolled as {own.name} with {own.samples}; "
+                    "enrol again to match, or ask for new terms"
                 )
         return chain
 

@@ -30,11 +30,14 @@ class Conduct:
     rejections: list[tuple[int, str]] = field(default_factory=list)
     #: The round, and the part of the update that the norm bound left.
     clipped: list[tuple[int, float]] = field(default_factory=list)
+    #: The round, and the part of a full round's work that the update's effect earned.
+    slight: list[tuple[int, float]] = field(default_factory=list)
     #: The round after which each change of membership came, and the change.
     changes: list[tuple[int, str]] = field(default_factory=list)
 
     def copy(self) -> "Conduct":
-        return Conduct(self.admitted, self.absences[:], self.rejections[:], self.clipped[:], self.changes[:])
+        lists = self.absences[:], self.rejections[:], self.clipped[:], self.slight[:], self.changes[:]
+        return Conduct(self.admitted, *lists)
 
 
 @dataclass(frozen=True)
@@ -201,8 +204,12 @@ class Collector:
         for update in block.updates:
             if update.rejected:
                 self._conduct[update.member].rejections.append((block.round, update.rejected))
-        for entry in block.scores:
+        rates = [entry.work / chain.roster.seats[entry.member].samples for entry in block.scores]
+        full = max(rates, default=0)
+        for entry, rate in zip(block.scores, rates, strict=True):
             self._conduct[entry.member].admitted += 1
+            if rate < 0.99 * full:
+                self._conduct[entry.member].slight.append((block.round, rate / full))
             if entry.kept < SCORE_UNIT:
                 self._conduct[entry.member].clipped.append((block.round, entry.kept / SCORE_UNIT))
         self._last_round = block

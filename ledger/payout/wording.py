@@ -67,7 +67,7 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
                 [
                     f"{name}: {part:.1%} of the pot"
                     for part, name in sorted(zip(parts, report.pot_names, strict=True), reverse=True)
-                    if part
+                    if part >= 0.0005
                 ]
             ),
         )
@@ -84,6 +84,10 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
         ("Absences", _by_reason(conduct.absences)),
         ("Rejections", _by_reason(conduct.rejections)),
         ("Clipped updates", _by_reason([(number, f"to {kept:.0%}") for number, kept in conduct.clipped])),
+        (
+            "Rounds of little effect",
+            _by_reason([(number, f"{part:.0%} counted") for number, part in conduct.slight]),
+        ),
         ("Membership", _listed(changes, "from the start")),
         ("Key", payee.key),
     ]

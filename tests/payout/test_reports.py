@@ -209,3 +209,10 @@ def test_a_trained_run_is_paid_at_level_full(tmp_path):
     report = ledger("payout", tmp_path / "run", "--format", "json").json
     assert (report["status"], report["level"], report["currency"]) == ("VERIFIED", "full", "KWD")
     assert sum(payee["amount_minor"] for payee in report["payees"]) + report["unallocated_minor"] == 1000125
+
+
+def test_a_statement_lists_the_rounds_that_counted_in_part(tmp_path):
+    (tmp_path / "run.toml").write_text('rounds = 3\n[misbehave]\nclient-1 = "quit"\n')
+    assert ledger("train", "--config", tmp_path / "run.toml", "--out", tmp_path / "run").status == 0
+    assert "rounds 2–3 (0% counted)" in ledger("statement", tmp_path / "run", "client-1").out
+    assert "counted" not in ledger("statement", tmp_path / "run", "client-2").out

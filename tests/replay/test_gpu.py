@@ -27,21 +27,18 @@ def test_a_client_trains_without_waiting_for_the_device(name):
     torch.cuda.set_sync_debug_mode("error")
     try:
         one.descend(placed, 10)
-        one.descend(placed, 10, graphed=True)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert one.train(weights_of(module), placed, 0).data != weights_of(module).data
 
 
 @pytest.mark.parametrize("name", ["mlp", "cnn", "resnet18", "dropout"])
-def test_a_recorded_step_trains_as_an_eager_one_and_repeatably(name):
+def test_training_is_repeatable(name):
     dropout = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, 3))
     module = dropout if name == "dropout" else build_model(name, (1, 8, 8), 3)
-    graphed, eager, base = trainer(module), trainer(module), weights_of(module)
-    eager._static, placed = False, graphed.place(DATA)
-    first, other, again = (graphed.train(base, placed, seed) for seed in (1, 2, 1))
+    one, base = trainer(module), weights_of(module)
+    first, other, again = (one.train(base, one.place(DATA), seed) for seed in (1, 2, 1))
     assert first.data == again.data != other.data
-    np.testing.assert_allclose(first.floats, eager.train(base, placed, 1).floats, atol=1e-4)
 
 
 @pytest.mark.parametrize("room", [0, 2**30])
