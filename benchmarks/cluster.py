@@ -33,7 +33,7 @@ _KEYS: dict[str, Any] = {
     "clients": 10,
     "rounds": 4,
     "train_samples": 2000,
-    "validation_samples": 4000,
+    "validation_samples": 2000,
     "device": "cpu",
 } | ({"data_dir": str(_DEBIAN)} if _DEBIAN.is_dir() else {})
 _TRIES = 2
@@ -71,7 +71,7 @@ def run() -> None:
     finally:
         torch.set_num_threads(threads)
     print_table(
-        "Dask: cnn on Fashion-MNIST, 10 clients, 4 rounds, 4,000 validation samples, by the clock",
+        "Dask: cnn on Fashion-MNIST, 10 clients, 4 rounds, 2,000 validation samples, by the clock",
         ("Work", "No cluster", "One worker", "Two workers", "Two against one"),
         [
             (
