@@ -65,16 +65,17 @@ def _products(
     count, rows, layer = len(earlier) + 1, _rows(spec), base.layout.spans[spec.name]
     products, width = np.empty((count + len(updates), count, rows)), spec.size // rows
     step = max(_AT_ONCE // max(width, 1), 1)
-    for some in (slice(start, start + step) for start in range(0, rows, step)):
-        start, *others = (
-            each.floats[layer].reshape(rows, width)[some] for each in (base, *earlier, *updates)
-        )
-        start = start.astype(np.float64)
-        public = np.stack([*(start - model for model in others[: count - 1]), start])
-        for index, vector in enumerate(
-            itertools.chain(public, (update - start for update in others[count - 1 :]))
-        ):
-            products[index, :, some] = exact.dots(public, np.asarray(vector, np.float64))
+
+    def piece(weights: Weights, some: slice) -> Floats:
+        return weights.floats[layer].reshape(rows, width)[some].astype(np.float64)
+
+    for first in range(0, rows, step):
+        some = slice(first, first + step)
+        start = piece(base, some)
+        public = np.stack([*(start - piece(model, some) for model in earlier), start])
+        changes = (piece(update, some) - start for update in updates)
+        for index, vector in enumerate(itertools.chain(public, changes)):
+            products[index, :, some] = exact.dots(public, vector)
     return products
 
 

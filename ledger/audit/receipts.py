@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict
 
 from contrib.rules import SCORE_UNIT
 from fl_core.errors import InputError
-from fl_core.schema import Record, explain
+from fl_core.schema import Record
 from ledger.audit import forks, trust
 from ledger.audit.verdict import Anchors, Audit
 from ledger.chain import keys, merkle, notes
@@ -17,7 +17,7 @@ from ledger.chain.blocks import Round, Signed
 from ledger.chain.checkpoints import DECIMAL, open_checkpoint
 from ledger.chain.encoding import decode
 from ledger.chain.errors import Finding, Invalid, visible
-from ledger.chain.files import read_small
+from ledger.chain.files import read_record
 from ledger.chain.state import Chain
 from ledger.sources.source import Source, require_checkpoint, walk
 
@@ -38,10 +38,7 @@ class Receipt(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(read_small(path, MAX_RECEIPT_BYTES))
-        except ValidationError as error:
-            raise InputError(f"{path} is not a receipt: {explain(error)}") from error
+        return read_record(cls, path, MAX_RECEIPT_BYTES, "is not a receipt")
 
     def checkpoint_note(self) -> str:
         """The receipt's checkpoint, once it is known to cover the receipt's block."""

@@ -5,11 +5,16 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+from pydantic import ValidationError
 
 from fl_core.errors import InputError
+from fl_core.schema import Record, explain
 
 PARTIAL = ".partial"
+
+_Record = TypeVar("_Record", bound=Record)
 
 
 @contextmanager
@@ -52,3 +57,11 @@ def read_small(path: Path, most_bytes: int = 2**20) -> str:
     if len(text) > most_bytes:
         raise InputError(f"{path} is larger than the limit of {most_bytes // 2**20} MiB")
     return text
+
+
+def read_record(kind: type[_Record], path: Path, most_bytes: int, complaint: str) -> _Record:
+    """A JSON file that a user names. `complaint` says what the file is not, if it does not fit."""
+    try:
+        return kind.model_validate_json(read_small(path, most_bytes))
+    except ValidationError as error:
+        raise InputError(f"{path} {complaint}: {explain(error)}") from error

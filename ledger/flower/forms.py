@@ -7,14 +7,14 @@ from urllib.parse import urlsplit
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from pydantic import AfterValidator, ValidationError, model_validator
+from pydantic import AfterValidator, model_validator
 
 from fl_core.errors import InputError
-from fl_core.schema import Record, explain
+from fl_core.schema import Record
 from ledger.chain import keys, statements
 from ledger.chain.blocks import Change, Count, Digest, Member, Signature, Signed
 from ledger.chain.encoding import encode
-from ledger.chain.files import durable, read_small
+from ledger.chain.files import durable, read_record
 from ledger.chain.state import Chain
 
 MAX_FORM_BYTES = 12 * 2**20
@@ -25,10 +25,7 @@ OWN_AFFAIRS = ("leave", "rekey")
 class Form(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(read_small(path, MAX_FORM_BYTES))
-        except ValidationError as error:
-            raise InputError(f"{path} is no {cls.__name__.lower()} file: {explain(error)}") from error
+        return read_record(cls, path, MAX_FORM_BYTES, f"is no {cls.__name__.lower()} file")
 
     def text(self) -> bytes:
         return f"{self.model_dump_json(indent=2)}\n".encode()

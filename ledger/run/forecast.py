@@ -24,7 +24,7 @@ _SECONDS_A_BYTE = 6e-9
 
 
 def cells_a_round(rules: ScoringRules, players: int, samples: int) -> int:
-    """A guess on the high side: it counts on no pruning."""
+    """A guess: it counts on no pruning, and on one pair for each shard."""
     every = 1 << min(players, MAX_ENUMERATED)
     coalitions = {
         "paired": every if players <= ENUMERATE_UP_TO else 2 * players,
