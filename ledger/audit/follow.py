@@ -1,95 +1,134 @@
-"""`verify --follow`: auditing a run as its blocks arrive."""
+"""`verify --follow`: auditing a run as its blocks arrive.
+
+Each step reads, checks and replays the new blocks alone. The verdict at the end is an ordinary audit's,
+which recalls the rounds that passed on the way.
+"""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fl_core.errors import InputError
 from ledger.audit.forks import fork
+from ledger.audit.memory import Memory
+from ledger.audit.replay import Replay
 from ledger.audit.verdict import Anchors, Audit, Scope
 from ledger.audit.verify import verify
-from ledger.chain.blocks import Block
-from ledger.chain.errors import Invalid, Unproven
+from ledger.chain.blocks import Block, Settlement, Signed
+from ledger.chain.errors import Finding, Invalid
+from ledger.chain.keys import sha256
 from ledger.chain.state import Chain
-from ledger.sources.lapses import TOKEN_HINT, rollback, unserved
-from ledger.sources.locate import stamp
+from ledger.home import Home
+from ledger.run.opening import Opening
+from ledger.run.spot import Spot
+from ledger.sources.address import Address, address_of
+from ledger.sources.folder import Folder
+from ledger.sources.lapses import rollback
+from ledger.sources.locate import open_source, run_folder
+from ledger.sources.remote import Remote
+from ledger.sources.source import Source, walk
 
 PAUSE = 2.0  # seconds between looks at the source
-#: Findings that only say that the run, or its audit, is still going on.
-_PASSING = ("unsealed", "range")
 
 
-@dataclass
-class _Seen:
-    size: int = 0
-    tip: bytes = b""
-    replayed: int = 0
+class _Changed(Exception):
+    """The source no longer holds a block that was read from it. An audit says what became of it."""
 
-    def __call__(self, chain: Chain, _block: Block) -> None:
-        if chain.size == self.size and chain.tip != self.tip:
-            raise fork(
-                f"block {self.size - 1} was {self.tip.hex()}, and is now {chain.tip.hex()}", self.size - 1
-            )
+
+class _LiveReplay(Replay):
+    def extend(self, block: Block, opening: Opening, home: Home) -> None:
+        """After `run`, replay a block that the chain has just taken in. One round needs no cluster."""
+        chain, self._memory = self._final, Memory(home)
+        self._scope, self._wanted = replace(self._scope, cluster=None), range(1, chain.rounds + 1)
+        self._spot = self._spot and Spot(chain.accounts)
+        try:
+            with closing(self._memory):
+                self._check(chain, block, opening)
+            if isinstance(block, Settlement):
+                self._drift.check(chain.accounts)
+        except Finding as finding:
+            finding.block = chain.size - 1 if finding.block is None else finding.block
+            if isinstance(finding, Invalid):
+                raise
+            self._doubt(finding)
 
 
 def follow(
     location: str | Path, anchors: Anchors, scope: Scope, patience: float, tell: Callable[[Audit], None]
 ) -> Audit:
     """Until the seal, a failure, or `patience` seconds without a new block. `tell` hears of each step."""
-    seen, mark, deadline = _Seen(), None, 0.0
-    audit = _check(location, anchors, scope, seen)
-    while audit.verdict != "failed" and not (audit.chain and audit.chain.sealed):
-        if chain := audit.chain:
-            if chain.size > seen.size:
-                tell(replace(audit, findings=[each for each in audit.findings if each.check not in _PASSING]))
-                deadline = time.monotonic() + patience
-            seen.size, seen.tip = chain.size, chain.tip
-            if all(finding.check != "server" for finding in audit.findings):
-                seen.replayed = chain.rounds
-        if any(finding.message.endswith(TOKEN_HINT) for finding in audit.findings):
-            return audit
-        if (mark := _wait(location, mark if chain else None, deadline)) is None:
-            audit.findings = [finding for finding in audit.findings if finding.check != "range"]
-            audit.not_checked = [part for part in audit.not_checked if not part.startswith("rounds outside")]
-            if seen.size:
-                audit.notes.append(f"No new block came for {patience:g} seconds.")
-            return audit
-        try:
-            audit = _step(location, anchors, scope, seen)
-        except InputError as error:  # the server went away between two requests
-            audit = Audit(scope.level, [unserved(str(error))])
+    first = verify(location, anchors, replace(scope, level="chain"))
+    if (chain := first.chain) is None:
+        return replace(first, level=scope.level)
+    if address := address_of(location):
+        location = Address(address, address.token, address.home, outage=patience)
+    if chain.sealed:
+        return _conclude(location, anchors, scope, chain)
+    doubts = [finding for finding in first.findings if finding.check != "unsealed"]
+    audit, notes = Audit(scope.level, doubts, chain=chain), []
+    try:
+        with open_source(location) as source:
+            for _ in _steps(location, source, audit, scope, anchors.home, patience):
+                if any(finding.check == "server" for finding in audit.findings):  # it gives no blobs
+                    return audit
+                tell(audit)
+        notes = [] if chain.sealed else [f"No new block came for {patience:g} seconds."]
+    except _Changed:
+        pass
+    except Finding as finding:
+        finding.block = chain.size if finding.block is None else finding.block
+        return Audit(scope.level, [finding, *audit.findings])
+    audit = _conclude(location, anchors, replace(scope, resume=True), chain)
+    audit.notes += notes
     return audit
 
 
-def _step(location: str | Path, anchors: Anchors, scope: Scope, seen: _Seen) -> Audit:
-    """Replay the new rounds alone. At the seal, audit the whole, which recalls the rounds that passed."""
-    audit = _check(location, anchors, replace(scope, level="chain"), seen)
-    if scope.level == "chain" or audit.verdict == "failed" or not audit.chain:
-        return replace(audit, level=scope.level)
-    if audit.chain.sealed or not audit.chain.rounds:
-        return _check(location, anchors, replace(scope, resume=True), seen)
-    fresh = range(min(seen.replayed + 1, audit.chain.rounds), audit.chain.rounds + 1)
-    audit = _check(location, anchors, replace(scope, rounds=fresh, resume=False), seen)
-    return _step(location, anchors, scope, seen) if audit.chain and audit.chain.sealed else audit
+def _steps(
+    location: str | Path, source: Source, audit: Audit, scope: Scope, home: Home, patience: float
+) -> Iterator[None]:
+    """Extends the audit's chain, and yields each time that it has caught up with an unsealed run."""
+    chain = audit.chain
+    assert chain
+    if not isinstance(source, Folder | Remote):
+        raise InputError("a bundle does not grow; --follow takes a run folder or a URL")
+    if next(walk(source))[0].id != chain.id:
+        raise _Changed
+    replay = None if scope.level == "chain" else _LiveReplay(source, chain, scope, home, audit)
+    if replay:
+        replay.run(lambda _done, _rounds: None)
+    while not chain.sealed:
+        yield
+        size, deadline = chain.size, time.monotonic() + patience
+        while chain.size == size:
+            time.sleep(PAUSE)
+            for signed in source.after(chain) if isinstance(source, Remote) else _after(location, chain):
+                opening = Opening.after(chain)
+                block = chain.extend(signed)
+                if replay:
+                    replay.extend(block, opening, home)
+            if chain.size == size and time.monotonic() > deadline:
+                return
 
 
-def _check(location: str | Path, anchors: Anchors, scope: Scope, seen: _Seen) -> Audit:
-    audit = verify(location, anchors, scope, observer=seen)
+def _after(location: str | Path, chain: Chain) -> Iterator[Signed]:
+    """The database is opened anew, since it may have been replaced. A locked or absent one is waited for."""
+    with suppress(InputError, FileNotFoundError), ExitStack() as held:
+        if folder := run_folder(Path(location)):
+            blocks = Folder(folder, held).blocks(chain.size - 1)
+            if (last := next(blocks, None)) is None or sha256(last.body) != chain.tip:
+                raise _Changed
+            yield from blocks
+
+
+def _conclude(location: str | Path, anchors: Anchors, scope: Scope, seen: Chain) -> Audit:
+    def compare(chain: Chain, _block: Block) -> None:
+        if chain.size == seen.size and chain.tip != seen.tip:
+            height = seen.size - 1
+            raise fork(f"block {height} was {seen.tip.hex()}, and is now {chain.tip.hex()}", height)
+
+    audit = verify(location, anchors, scope, observer=compare)
     if audit.chain and audit.chain.size < seen.size:
         audit.findings.insert(0, rollback(seen.size, audit.chain.size))
     return audit
-
-
-def _wait(location: str | Path, mark: object, deadline: float) -> object:
-    """The source's stamp once it differs from `mark`, or None at the deadline. An outage is waited out."""
-    while time.monotonic() < deadline:
-        time.sleep(PAUSE)
-        with suppress(Unproven, OSError):
-            try:
-                if (now := stamp(location)) != mark:
-                    return now
-            except Invalid as finding:  # the next audit reports it
-                return finding
-    return None

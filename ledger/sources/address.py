@@ -11,10 +11,12 @@ class Address(str):
 
     token: str | None
     home: Home
+    #: Seconds for which a server that does not answer is asked again, if the usual attempts take less.
+    outage: float
 
-    def __new__(cls, url: str, token: str | None = None, home: Home | None = None) -> Self:
+    def __new__(cls, url: str, token: str | None = None, home: Home | None = None, outage: float = 0) -> Self:
         address = super().__new__(cls, url)
-        address.token, address.home = token, home or Home()
+        address.token, address.home, address.outage = token, home or Home(), outage
         return address
 
 

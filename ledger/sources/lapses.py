@@ -2,9 +2,6 @@
 
 from ledger.chain.errors import Invalid, Unproven
 
-#: Ends the message of a refusal, which no waiting mends.
-TOKEN_HINT = "pass one with --token-file or LEDGER_TOKEN"
-
 
 def unserved(cause: str) -> Unproven:
     return Unproven("server", cause)

@@ -4,6 +4,7 @@ Its signed checkpoint fixes how many blocks are read, and they must add up to th
 They must also extend whatever was fetched of this ledger before, from any server.
 """
 
+import copy
 import json
 import re
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ from ledger.chain.rules import MAX_ROUNDS
 from ledger.chain.state import Chain
 from ledger.sources.address import Address
 from ledger.sources.kept import Kept
-from ledger.sources.lapses import TOKEN_HINT, rollback, unserved
+from ledger.sources.lapses import rollback, unserved
 from ledger.sources.source import MAX_BLOB_BYTES, blobs_of, damaged
 from ledger.sources.transfer import Refused, Transfer
 
@@ -37,6 +38,7 @@ PAGE_BLOCKS = 1000
 PAGE_BYTES = MAX_BLOCK_BYTES
 _MOST_BLOCKS = 3 * MAX_ROUNDS
 _MOST_NOTE_BYTES = 2**16
+_TOKEN_HINT = "pass one with --token-file or LEDGER_TOKEN"
 
 
 def is_loopback(host: str) -> bool:
@@ -49,42 +51,33 @@ class Remote:
     def __init__(self, address: Address, held: ExitStack) -> None:
         self._address, self._held = address, held
         root, self._run = _parse(address)
-        self._transfer = Transfer(root, address.token, held, direct=is_loopback(root.host))
+        self._transfer = Transfer(root, address, held, direct=is_loopback(root.host))
         self._opened, self._note = False, ""
         #: How many blocks are kept, and the one that the caller is looking at.
         self._have = 0
         self._current: Signed | None = None
-        #: The most bytes of each blob that the first `_indexed` blocks name.
+        #: The most bytes of each blob that the current block or the first `_indexed` ones name.
         self._limits: dict[bytes, int] = {}
         self._indexed = 0
         self._denied: str | None = None
 
     def blocks(self) -> Iterator[Signed]:
-        """A block is kept once the caller, which checks it, asks for the next."""
         self._open()
-        tree, promised = Frontier(), self._promised
-        for page in self._pages():
-            for signed in page:
-                self._current = signed
-                yield signed
-                tree.append(sha256(signed.body))
-                if tree.size == promised.size and tree.root() != promised.root:
-                    raise self._fork(f"the server's checkpoint is of {tree.size} other blocks", tree.size - 1)
-            if tree.size > self._have:
-                self._kept.add_blocks(tree.size - len(page), page)
-                self._have = tree.size
-        if tree.size > promised.size:
-            raise rollback(tree.size, promised.size, f"; {self._kept.add_conflict(self._note)}")
-        self._kept.add_checkpoint(promised.size, self._note)
+        yield from self._blocks(Frontier(), b"")
+
+    def after(self, chain: Chain) -> Iterator[Signed]:
+        """The blocks that the server has now beyond a chain that was read from it."""
+        self._open()
+        self._renew()
+        yield from self._blocks(copy.deepcopy(chain.tree), chain.tip)
 
     def blob(self, digest: bytes) -> Bytes | None:
-        most = self._limit(digest)
-
         def download(file: IO[bytes]) -> None:
             if self._denied:
                 raise unserved(self._denied)
-            self._transfer.append(f"api/runs/{self._run}/blobs/{digest.hex()}", file, most)
+            self._transfer.append(f"api/runs/{self._run}/blobs/{digest.hex()}", file, self._limit(digest))
 
+        self._open()
         try:
             return self._kept.blob(digest, download)
         except Refused as refusal:
@@ -92,7 +85,7 @@ class Remote:
                 return None
             if refusal.status not in (401, 403):
                 raise self._finding(refusal) from refusal
-            self._denied = "the server gives blobs only for an auditor's token; pass one with --token-file"
+            self._denied = f"the server gives blobs only for an auditor's token; {_TOKEN_HINT}"
             raise unserved(self._denied) from refusal
 
     def checkpoint(self, size: int) -> str | None:
@@ -116,6 +109,10 @@ class Remote:
             raise InputError(finding.message) if finding.check == "server" else finding from None
         self._kept = Kept(self._address.home, self._first.id, self._held)
         self._kept.add_blocks(0, [genesis])
+        self._renew()
+        self._opened = True
+
+    def _renew(self) -> None:
         self._have = self._kept.size  # first, or what another process fetches now would look like a rollback
         self._note = self.latest().decode(errors="replace")
         try:
@@ -124,20 +121,39 @@ class Remote:
             raise damaged(f"the server's checkpoint cannot be used: {error}") from error
         if not 0 < self._promised.size <= _MOST_BLOCKS:
             raise damaged(f"the server's checkpoint is of {self._promised.size} blocks")
-        self._opened = True
 
-    def _pages(self) -> Iterator[list[Signed]]:
+    def _blocks(self, tree: Frontier, tip: bytes) -> Iterator[Signed]:
+        """A block is kept once the caller, which checks it, asks for the next."""
+        self._compare(tree)
+        for page in self._pages(tree.size, tip):
+            for signed in page:
+                self._current = signed
+                yield signed
+                tree.append(sha256(signed.body))
+                self._compare(tree)
+            if tree.size > self._have:
+                self._kept.add_blocks(tree.size - len(page), page)
+                self._have = tree.size
+        if tree.size > self._promised.size:
+            raise rollback(tree.size, self._promised.size, f"; {self._kept.add_conflict(self._note)}")
+        self._kept.add_checkpoint(tree.size, self._note)
+
+    def _compare(self, tree: Frontier) -> None:
+        if tree.size == self._promised.size and tree.root() != self._promised.root:
+            raise self._fork(f"the server's checkpoint is of {tree.size} other blocks", tree.size - 1)
+
+    def _pages(self, height: int, tip: bytes) -> Iterator[list[Signed]]:
         """What is kept, a block at a time, and then what is new. The two overlap by one block."""
-        height = self._have
-        for last in islice(self._kept.folder.blocks(), height):
-            yield [last]
+        for kept in islice(self._kept.folder.blocks(height), self._have - height):
+            yield [kept]
+            height, tip = height + 1, sha256(kept.body)
         while (left := self._promised.size - height) > 0:
             first, *page = self._page(height - 1, min(left + 1, PAGE_BLOCKS))
-            if first.body != last.body:
+            if sha256(first.body) != tip:
                 raise self._fork("the server's block is not the one fetched before", height - 1)
             page = page or self._page(height, 1)
             yield page
-            height, last = height + len(page), page[-1]
+            height, tip = height + len(page), sha256(page[-1].body)
 
     def _page(self, start: int, limit: int) -> list[Signed]:
         with self._asking():
@@ -164,13 +180,12 @@ class Remote:
 
     def _limit(self, digest: bytes) -> int:
         """The size that the chain allows a blob, so that an endless reply is cut off early."""
-        self._open()
+        if digest not in self._limits and self._current:
+            self._index(self._current)
         passed = self._kept.folder.blocks(self._indexed)
         while digest not in self._limits and self._indexed < self._have:
             self._index(next(passed))
             self._indexed += 1
-        if digest not in self._limits and self._current:
-            self._index(self._current)
         return min(self._limits.get(digest, MAX_BLOB_BYTES), MAX_BLOB_BYTES)
 
     def _index(self, signed: Signed) -> None:
@@ -196,7 +211,7 @@ class Remote:
             return damaged(f"the server calls it damaged{excuse}")
         if refusal.status == 401:
             cause = "does not accept the token" if self._address.token else "needs a token"
-            return unserved(f"{self._address} {cause}; {TOKEN_HINT}")
+            return unserved(f"{self._address} {cause}; {_TOKEN_HINT}")
         return unserved(f"{self._address} answers with status {refusal.status}{excuse}")
 
 

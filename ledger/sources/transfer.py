@@ -10,6 +10,7 @@ import anyio
 import httpx
 from anyio.from_thread import start_blocking_portal
 
+from ledger.sources.address import Address
 from ledger.sources.lapses import unserved
 
 #: Seconds that a reply may stall, and the bytes a second that it must average after that.
@@ -17,7 +18,7 @@ PATIENCE, SLOWEST = 20.0, 16 * 2**10
 #: Seconds before each further attempt. An attempt that got well on with a download does not count.
 PAUSES = (0.2, 1.0, 3.0)
 _GOOD_PROGRESS = 2**20
-_BUSY = (429, 502, 503, 504)
+_BUSY = (429, 500, 502, 503, 504)
 _MOST_EXCUSE_BYTES = 2**12
 
 
@@ -29,7 +30,8 @@ class Refused(Exception):
 class Transfer:
     """The client is asynchronous only so that a deadline can cut a reply short at any point."""
 
-    def __init__(self, url: httpx.URL, token: str | None, held: ExitStack, *, direct: bool) -> None:
+    def __init__(self, url: httpx.URL, address: Address, held: ExitStack, *, direct: bool) -> None:
+        token, self._outage = address.token, address.outage
         client = httpx.AsyncClient(
             base_url=url,
             headers={"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {}),
@@ -52,6 +54,7 @@ class Transfer:
 
     def _persist(self, path: str, query: dict[str, Any], out: IO[bytes], most: int, *, resume: bool) -> None:
         pauses, furthest = list(PAUSES), out.seek(0, io.SEEK_END)
+        until = time.monotonic() + self._outage
         while self._given_up is None:  # once it has, an audit must not wait again for each further blob
             try:
                 self._portal.call(self._attempt, path, query, out, most, resume)
@@ -64,10 +67,13 @@ class Transfer:
                 cause = "it stalls, or sends too slowly"
             except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
                 cause = str(error)[:200] or "the connection broke"
-            if resume and out.tell() >= furthest + _GOOD_PROGRESS:
-                furthest = out.tell()
-            elif pauses:
-                time.sleep(pauses.pop(0))
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                hint = "if its authority is a private one, name that certificate's file in SSL_CERT_FILE"
+                self._given_up = f"the certificate of {self._client.base_url} is not trusted: {cause}; {hint}"
+            elif resume and out.tell() >= furthest + _GOOD_PROGRESS:
+                furthest, until = out.tell(), time.monotonic() + self._outage
+            elif pauses or time.monotonic() < until:
+                time.sleep(pauses.pop(0) if pauses else PAUSES[-1])
             else:
                 self._given_up = f"gave up on {self._client.base_url}: {cause}"
         raise unserved(self._given_up)

@@ -3,13 +3,17 @@
 import json
 import shutil
 import sqlite3
+import threading
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
 from cli.printing import EXIT_STATUS
 from ledger.audit.follow import follow
 from ledger.audit.verdict import Anchors, Scope
+from ledger.chain.state import Chain
+from ledger.run.auditor import Auditor
 from ledger.sources.address import Address
 from tests.audit.forging import assert_finds
 from tests.payout.ledgers import made_up
@@ -106,6 +110,72 @@ def test_a_fork_is_caught_by_a_later_command_which_keeps_the_proof(forked, afres
     assert_finds(ledger("verify", note.parent, "--checkpoint", note, "--json"), "fork", 2)
 
 
+@pytest.mark.parametrize("served", [False, True])
+def test_a_step_checks_and_replays_only_its_new_blocks(trained, begun, served, monkeypatch):
+    checked, replayed, steps = [], [], []
+    extend, replay = Chain.extend, Auditor.replay
+
+    def step(size):
+        steps.append((checked[:], replayed[:]))
+        checked.clear()
+        replayed.clear()
+        refill(begun, trained, size)
+
+    refill(begun, trained, 3)
+    with serving(begun) as service:
+        follower = threading.current_thread()
+
+        def counting(chain, signed):
+            checked.extend([chain.size] * (threading.current_thread() is follower))
+            return extend(chain, signed)
+
+        monkeypatch.setattr(Chain, "extend", counting)
+        monkeypatch.setattr(Auditor, "replay", lambda *its: replayed.append(its[2].round) or replay(*its))
+        location = Address(service.root, service.gate.own_token) if served else begun
+        assert watch(location, *(partial(step, size) for size in (4, 6, 100)), level="full")[0].status == 0
+    assert (steps[0][1], steps[1:], replayed) == ([1, 2], [([3], [3]), ([4, 5], [4, 5])], [])
+
+
+def test_a_missing_blob_is_told_at_every_step_and_at_the_end(trained, begun):
+    (begun / "blobs" / ledger("show", trained, "--block", 1, "--json").json["measurements"]).unlink()
+    sizes, told = [2, 4, 100], []
+
+    def tell(audit):
+        told.append([(finding.block, finding.check) for finding in audit.findings])
+        refill(begun, trained, sizes.pop(0))
+
+    assert follow(begun, Anchors(), Scope(), 60, tell).verdict == "incomplete"
+    assert told == [[], [(1, "evidence")], [(1, "evidence")]]
+
+
+def test_it_does_not_wait_on_without_an_auditors_token(begun):
+    with serving(begun, publish=True) as service:
+        result, told = watch(service.root, level="full")
+    assert_finds(result, "server", 0, status=3, says="auditor's token")
+    assert not told
+
+
+def test_an_outage_is_waited_out_also_for_the_last_blobs(trained, begun):
+    weights = ledger("show", trained, "--block", 5, "--json").json["model"]
+
+    def fail_for_a_while(it):
+        failing = weights in it.path and sum(weights in path for path, _ in server.asked) < 10
+        return it.answer(b"", 502) if failing else it.honestly()
+
+    with serving(begun) as service, lying(service, fail_for_a_while) as server:
+        assert watch(server.url, lambda: refill(begun, trained, 100), level="full")[0].status == 0
+
+
+def test_a_server_that_stays_away_is_given_up(begun):
+    with serving(begun) as service, lying(service, Exchange.honestly) as server:
+
+        def leave(_audit):
+            server.lie = lambda it: it.answer(b"", 503)
+
+        audit = follow(server.url, Anchors(), Scope("chain"), 0.2, leave)
+    assert (audit.verdict, audit.findings[0].check) == ("incomplete", "server")
+
+
 def test_an_outage_is_waited_out(tmp_path):
     with (
         made_up(run := tmp_path / "run") as writer,
@@ -129,3 +199,5 @@ def test_the_command_ends_at_the_seal_or_when_nothing_comes(odd, tmp_path):
     assert_finds(result, "unsealed", 1, status=3)
     assert "No new block came" in result.json["notes"][-1]
     assert result.err == "round 1/4, block 1: holds at level chain\n"
+    ledger("export", run, "--chain-only", "-o", bundle := tmp_path / "run.zip")
+    assert "does not grow" in ledger("verify", bundle, "--follow").err
