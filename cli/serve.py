@@ -17,9 +17,20 @@ _run = click.argument("run", type=options.PATH)
 
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=options.PATH)
-@click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback, TLS is required.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0: any free one."
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="Where to listen. Off loopback it needs --tls-cert or --proxy.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    default=8000,
+    show_default=True,
+    help="0: any free port.",
 )
 @click.option("--publish", is_flag=True, help="Show the chain without a token. Blobs always need one.")
 @click.option("--tls-cert", type=options.FILE, help="The certificate chain, in PEM form.")
@@ -28,6 +39,7 @@ _run = click.argument("run", type=options.PATH)
 @click.option(
     "--rate",
     type=click.IntRange(1),
+    metavar="N",
     default=200,
     show_default=True,
     help="Requests a second for each client.",
@@ -35,7 +47,7 @@ _run = click.argument("run", type=options.PATH)
 def serve(runs: tuple[Path, ...], **given: Any) -> None:
     """Serve run folders, read-only: an explorer and an API.
 
-    It works while they are trained.
+    It works while they are trained. Visitors need a token from `ledger token add`, unless you --publish.
     """
     try:
         from ledger.service import server
@@ -48,9 +60,16 @@ def serve(runs: tuple[Path, ...], **given: Any) -> None:
     click.echo("checking the blocks", err=True)
     with server.prepare(runs, settings) as service:
         gc.freeze()  # a long ledger's objects would make each full collection stall a request
-        click.echo("\n".join(service.urls))
+        for url, keeper in zip(service.urls, service.gate.keepers.values(), strict=True):
+            click.echo(url.replace(service.root, "https://PROXY") if settings.proxy else url)
+            if keeper.damage:
+                click.echo(f"{keeper.name} is shown as DAMAGED: {keeper.damage}", err=True)
+        if settings.proxy:
+            click.echo(f"Point the proxy at {service.root}. Nobody else is answered there.", err=True)
         if service.sign_in:
             click.echo(f"To sign in as an auditor until the server stops: {service.sign_in}", err=True)
+        elif not settings.publish:
+            click.echo("Each visitor needs a token: ledger token add RUN NAME", err=True)
         service.run()
 
 

@@ -65,6 +65,8 @@ class Keeper:
                 return
 
     def _look(self, folder: Folder) -> None:
+        if not self._chain and folder.is_blank():
+            raise Unproven("empty", "it has no block yet")
         if (now := stamp(self.path)) != self._stamp:
             self._stamp, known = now, len(self._log.hashes)
             self._catch_up(folder, max(known - 1, 0))
@@ -92,8 +94,8 @@ class Keeper:
             if self._stop.is_set():
                 return
             self._take(signed)
-        if (chain := self._chain) is None:
-            raise damaged("it has no blocks")
+        chain = self._chain
+        assert chain
         if not self.view or self.view.size < chain.size:
             self._publish(chain, signed_checkpoint(folder, chain))
 

@@ -16,6 +16,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from fl_core.errors import InputError
+from ledger.chain.errors import Unproven
 from ledger.home import Home
 from ledger.service import api, explorer
 from ledger.service.access import Gate
@@ -75,6 +76,8 @@ class Service:
         keepers |= {name: Keeper(name, folder, held) for name, folder in folders.items()}
         for keeper in keepers.values():
             keeper.ready.wait()
+            if isinstance(keeper.damage, Unproven):  # too early, or too new a format: neither is damage
+                raise InputError(f"{keeper.path} cannot be served: {keeper.damage.message}")
 
     def run(self) -> None:
         self._server.run([self._socket])
@@ -148,7 +151,8 @@ def _config(app: FastAPI, settings: Settings) -> uvicorn.Config:
     try:
         config.load()
     except OSError as error:
-        raise InputError(f"{settings.tls_cert} and its key cannot be used for TLS: {error}") from error
+        hint = "it needs a certificate and its key in PEM form, the key in the same file or in --tls-key"
+        raise InputError(f"{settings.tls_cert} cannot be used for TLS: {hint} ({error})") from error
     return config
 
 

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fl_core.errors import InputError
 from ledger.home import Home
 from ledger.service import api, explorer
-from ledger.service.server import Settings
+from ledger.service.server import Service, Settings
 from tests.running import ledger
-from tests.service.serving import HTTP, get, serving
+from tests.service.serving import HTTP, alter, get, serving
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +139,7 @@ def test_its_own_tls_works_and_the_client_checks_the_certificate(odd, tmp_path, 
     (file := tmp_path / "tls.pem").write_bytes(certificate.public_bytes(pem) + private)
     with serving(odd, publish=True, tls_cert=file) as service:
         result = ledger("show", service.root)
-        assert (result.status, "CERTIFICATE_VERIFY_FAILED" in result.err) == (2, True)
+        assert (result.status, "SSL_CERT_FILE" in result.err) == (2, True)
         monkeypatch.setenv("SSL_CERT_FILE", str(file))
         assert ledger("verify", service.root, "--level", "chain").status == 0
 
@@ -151,10 +151,21 @@ def test_the_rate_is_limited_for_each_client(odd):
         assert get(service, "/api/runs", service.gate.own_token).status_code == 200
 
 
+def test_serve_tells_of_the_proxy_and_of_damage(odd, tmp_path, monkeypatch):
+    alter(run := shutil.copytree(odd, tmp_path / "run"), "DELETE FROM blocks WHERE height = 1")
+    monkeypatch.setattr(Service, "run", lambda _: None)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    result = ledger("serve", run, "--port", 0, "--proxy", "127.0.0.1")
+    assert result[:2] == (0, "https://PROXY/runs/run\n")
+    assert re.search("DAMAGED.*\nPoint the proxy at http://127.0.0.1:.*\n.*ledger token add", result.err)
+
+
 def test_serve_names_what_is_wrong_before_it_listens(odd, private, tmp_path):
     (tmp_path / "tls.pem").write_text("no certificate")
+    alter(unborn := shutil.copytree(odd, tmp_path / "unborn"), "DELETE FROM blocks")
     for arguments, complaint in [
         ((tmp_path,), "not a run folder"),
+        ((unborn, "--port", 0), "no block yet"),
         ((odd, "--port", private.root.rpartition(":")[2]), "cannot listen"),
         ((odd, "--tls-cert", tmp_path / "tls.pem"), "cannot be used for TLS"),
     ]:
