@@ -91,6 +91,7 @@ def _pages(folder: Path) -> None:
     heights = (0, BLOCKS - 3, BLOCKS - 2, BLOCKS - 1)
     paths = ["", "/blocks", "/blocks?page=100", *(f"/blocks/{height}" for height in heights)]
     paths += ["/members", "/members/50", "/members/50?page=300", "/payouts", "/payouts?page=25"]
+    paths += ["/payouts?member=member-5"]
     start = time.perf_counter()
     with _serving(folder) as url, httpx.Client(headers=_auditor(folder, "pages"), trust_env=False) as client:
         print(f"{BLOCKS} blocks, {MEMBERS} members: serving after {time.perf_counter() - start:.0f} s")

@@ -1,14 +1,12 @@
 """The explorer's pages."""
 
 import shlex
-from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 from urllib.parse import parse_qs
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from contrib.rules import SCORE_UNIT
@@ -20,10 +18,11 @@ from ledger.payout.formats.html import environment
 from ledger.service import heatmaps, terms
 from ledger.service.access import COOKIE, Admitted, AllAdmitted, Visit, gate_of, token_of
 from ledger.service.api import Height, Number, found, payee_of
+from ledger.service.listing import Listing
 from ledger.sources.folder import Folder
 
 _MOST_FORM_BYTES = 1024
-_STATIC = {"report.css": "text/css", "explorer.css": "text/css", "live.js": "text/javascript"}
+_STATIC = {"report.css": "text/css", "explorer.css": "text/css", "explorer.js": "text/javascript"}
 _TEMPLATES = environment("ledger.service")
 _TEMPLATES.globals.update(terms=terms, SIMULATED=SIMULATED)
 _TEMPLATES.filters.update(
@@ -38,21 +37,7 @@ for _name in _TEMPLATES.list_templates():  # compiled now, so that no first visi
     _TEMPLATES.get_template(_name)
 
 router = APIRouter(include_in_schema=False)
-PageNumber = Annotated[int, Query(ge=1)]
-_Item = TypeVar("_Item")
-
-
-@dataclass(frozen=True)
-class Page(Generic[_Item]):
-    rows: Sequence[_Item]
-    number: int
-    last: int
-
-
-def _paged(rows: Sequence[_Item], number: int, size: int) -> Page[_Item]:
-    last = max(-(-len(rows) // size), 1)
-    found(number <= last, "page")
-    return Page(rows[(number - 1) * size : number * size], number, last)
+Asked = Annotated[Listing, Depends()]
 
 
 def render(request: Request, name: str, status: int = 200, **values: Any) -> HTMLResponse:
@@ -62,16 +47,9 @@ def render(request: Request, name: str, status: int = 200, **values: Any) -> HTM
 
 
 def _run_page(request: Request, visit: Visit, name: str, **values: Any) -> HTMLResponse:
-    home, view = f"/runs/{visit.keeper.name}", values["view"]
-    numbers = {member: number for number, member in enumerate(view.seats, 1)}
-    return render(
-        request,
-        name,
-        **_about(request, visit),
-        report=view.report,
-        link=lambda member: f"{home}/members/{numbers[member]}",
-        **values,
-    )
+    about, view = _about(request, visit), visit.view
+    pages = {member: f"{about['home']}/members/{number}" for number, member in enumerate(view.seats, 1)}
+    return render(request, name, **about, view=view, report=view.report, link=pages.get, **values)
 
 
 def _about(request: Request, visit: Visit) -> dict[str, Any]:
@@ -98,22 +76,20 @@ def index(request: Request, visits: AllAdmitted) -> Response:
 
 @router.get("/runs/{run}")
 def run(request: Request, visit: Admitted) -> Response:
-    view = visit.view
-    return _run_page(request, visit, "run", view=view, latest=range(view.size)[:-6:-1])
+    return _run_page(request, visit, "run")
 
 
 @router.get("/runs/{run}/blocks")
 def blocks(
-    request: Request, visit: Admitted, page: PageNumber = 1, height: Annotated[int | None, Query(ge=0)] = None
+    request: Request, visit: Admitted, listing: Asked, height: Annotated[int | None, Query(ge=0)] = None
 ) -> Response:
     if height is not None:
         return RedirectResponse(f"/runs/{visit.keeper.name}/blocks/{height}", 303)
-    view = visit.view
-    return _run_page(request, visit, "blocks", view=view, page=_paged(range(view.size)[::-1], page, 50))
+    return _run_page(request, visit, "blocks", listing=listing)
 
 
 @router.get("/runs/{run}/blocks/{height}")
-def block(request: Request, visit: Admitted, height: Height) -> Response:
+def block(request: Request, visit: Admitted, listing: Asked, height: Height) -> Response:
     view = visit.view
     found(height < view.size, "block")
     shown, maps, trouble = view.log.block(height), None, None
@@ -122,30 +98,26 @@ def block(request: Request, visit: Admitted, height: Height) -> Response:
             with ExitStack() as held:
                 maps = heatmaps.draw(Folder(visit.keeper.path, held), view, height)
         except Finding as finding:
-            trouble = finding.message
+            trouble = finding
     return _run_page(
-        request, visit, "block", view=view, height=height, block=shown, maps=maps, trouble=trouble
+        request, visit, "block", listing=listing, height=height, block=shown, maps=maps, trouble=trouble
     )
 
 
 @router.get("/runs/{run}/members")
-def members(request: Request, visit: Admitted, page: PageNumber = 1) -> Response:
-    view = visit.view
-    return _run_page(request, visit, "members", view=view, page=_paged(view.report.ranking, page, 100))
+def members(request: Request, visit: Admitted, listing: Asked) -> Response:
+    return _run_page(request, visit, "members", listing=listing)
 
 
 @router.get("/runs/{run}/members/{number}")
-def member(request: Request, visit: Admitted, number: Number, page: PageNumber = 1) -> Response:
-    view = visit.view
-    payee = payee_of(view, number)
-    turns = _paged(view.turns(payee.id)[::-1], page, 15)
-    return _run_page(request, visit, "member", view=view, payee=payee, number=number, page=turns)
+def member(request: Request, visit: Admitted, listing: Asked, number: Number) -> Response:
+    member = payee_of(visit.view, number).id
+    return _run_page(request, visit, "member", listing=listing, member=member, number=number)
 
 
 @router.get("/runs/{run}/payouts")
-def payouts(request: Request, visit: Admitted, page: PageNumber = 1) -> Response:
-    view = visit.view
-    return _run_page(request, visit, "payouts", view=view, page=_paged(view.report.lines, page, 200))
+def payouts(request: Request, visit: Admitted, listing: Asked) -> Response:
+    return _run_page(request, visit, "payouts", listing=listing)
 
 
 @router.get("/sign-in")
@@ -176,7 +148,7 @@ def sign_out() -> Response:
 
 
 @router.get("/static/{name}")
-async def static(name: Literal["report.css", "explorer.css", "live.js"]) -> Response:
+async def static(name: Literal["report.css", "explorer.css", "explorer.js"]) -> Response:
     return Response(_text(name), headers={"Cache-Control": "max-age=600"}, media_type=_STATIC[name])
 
 

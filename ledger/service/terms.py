@@ -1,7 +1,9 @@
-"""The rules of a run other than the payout rule, in plain words."""
+"""The rules of a run, in plain words."""
+
+import re
 
 from ledger.chain.blocks import Genesis
-from ledger.payout.wording import counted
+from ledger.payout.wording import counted, rule_in_words
 
 _METHODS = {
     "fedavg": "Updates are averaged in proportion to the members' agreed sample counts (FedAvg).",
@@ -9,7 +11,12 @@ _METHODS = {
 }
 
 
-def in_words(genesis: Genesis) -> list[tuple[str, str]]:
+def of_payout(genesis: Genesis) -> list[str]:
+    """The report's rule, a sentence at a time."""
+    return re.split(r"(?<=\.) (?=[A-Z])", rule_in_words(genesis.rules))
+
+
+def of_training(genesis: Genesis) -> list[tuple[str, str]]:
     rules = genesis.rules
     training, scoring, bound = rules.training, rules.scoring, rules.aggregation.norm_bound
     who = "Every member" if training.fraction == 1 else f"A rotating {training.fraction:%} of the members"

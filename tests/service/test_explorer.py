@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import shlex
 import shutil
 
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from tests.payout.ledgers import NAMES, finished, made_up
+from ledger.home import Home
+from tests.payout.ledgers import NAMES, made_up
 from tests.running import ledger
 from tests.service.serving import alter, get, serving
 
@@ -139,16 +141,72 @@ def test_the_page_follows_the_run_and_then_its_damage(page, tmp_path):
         expect(page.locator("h1")).to_contain_text("DAMAGED")
 
 
-def test_two_hundred_members_fit_a_phone_and_the_report_fits_paper(page, tmp_path):
-    names, classes = ["W" * 64, *(f"member {n}" for n in range(199))], [f"class {n}" for n in range(24)]
-    run = finished(tmp_path / "run", names, classes, rounds=1, budget_minor=10**14)
+def test_a_revoked_token_closes_the_open_page(page, private, odd):
+    page.goto(f"{private.root}/runs/odd")
+    page.get_by_label("Your token").fill(ledger("token", "add", odd, "leaver").out.strip())
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text("SEALED")
+    ledger("token", "revoke", odd, "leaver")
+    expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_the_command_that_is_copied_verifies_the_run(page, published, tokens, tmp_path, monkeypatch, afresh):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(published.urls[0])
+    page.get_by_role("button", name="Copy").press("Enter")
+    expect(page.get_by_role("button", name="Copied")).to_be_focused()
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(Home().path / "coordinator.pub", tmp_path)
+    (tmp_path / "TOKEN_FILE").write_text(tokens["auditor"])
+    assert ledger(*shlex.split(page.evaluate("navigator.clipboard.readText()"))[1:]).status == 0
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    names = ["W" * 64, *(f"member {n}" for n in range(198)), "<script>"]
+    classes, run = [f"class {n}" for n in range(24)], tmp_path_factory.mktemp("crowd") / "run"
+    with made_up(run, names, classes, rounds=1, budget_minor=10**14) as writer:
+        writer.play(absent=["member 99"])
+    return run
+
+
+def test_one_of_two_hundred_members_is_found_by_keyboard(page, crowd):
+    def tab_to(target):
+        for _ in range(12):
+            page.keyboard.press("Tab")
+            if target.evaluate("it => it === document.activeElement"):
+                return
+        pytest.fail("it takes too many presses")
+
+    def find(name):
+        tab_to(page.get_by_role("searchbox"))
+        with page.expect_navigation():
+            page.keyboard.type(f"{name}\n")
+
+    with serving(crowd, publish=True) as service:
+        page.goto(f"{service.urls[0]}/blocks/1#list")
+        expect(page.locator("tbody tr").first).to_contain_text(re.compile(r"member 99\s*absent"))
+        find("MEMBER 1")
+        tab_to(page.locator("#list").get_by_role("link", name="Last"))
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        expect(page.locator("tbody tr")).to_have_count(9)
+        find('"><script>alert(1)</script>')
+        expect(page.locator("main")).to_contain_text('No member here has “"><script>')
+        find("<scr")
+        tab_to(page.get_by_role("link", name="<script>"))
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_have_text("<script>")
+
+
+def test_two_hundred_members_fit_a_phone_and_the_report_fits_paper(page, crowd, tmp_path):
     page.set_viewport_size(PHONE)
-    with serving(run, publish=True) as service:
+    with serving(crowd, publish=True) as service:
         for path in ("", "/members/1", "/blocks/1", "/blocks/2", "/payouts", "/members?page=2"):
             assert page.goto(f"{service.urls[0]}{path}").ok
             assert fits(page), path
-        expect(page.locator(".shares tbody tr")).to_have_count(100)
-    ledger("payout", run, "--level", "chain", "-o", tmp_path / "pay.html")
+        expect(page.locator(".shares tbody tr")).to_have_count(50)
+    ledger("payout", crowd, "--level", "chain", "-o", tmp_path / "pay.html")
     page.goto((tmp_path / "pay.html").as_uri())
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 700, "height": 1000})  # A4 inside the margins

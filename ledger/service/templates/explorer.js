@@ -1,12 +1,15 @@
-// Swaps in the page's new content when the ledger grows or is found damaged. Pages work without it.
+// Follows a live run, and copies commands. Pages work without it.
 const main = document.querySelector("main");
 const notice = document.querySelector("#live");
-const focusable = () => [...main.querySelectorAll("a, button, input, summary, [tabindex]")];
-const busy = () => document.hidden || String(getSelection()) || main.querySelector("details[open], input:focus");
+const all = (selector) => [...main.querySelectorAll(selector)];
+const busy = () => String(getSelection()) || main.querySelector("details[open], input:focus");
+const identity = (element) => `${element.tagName} ${element.getAttribute("href")} ${element.ariaLabel ?? element.textContent}`;
+const twins = (name) => all("a, button, input, summary, [tabindex]").filter((element) => identity(element) === name);
 
 async function get(url) {
   const reply = await fetch(url);
-  if (!reply.ok && reply.status !== 409) throw new Error(reply.statusText);
+  if (reply.status === 401) location.reload(); // the token was revoked
+  if (!reply.ok) throw new Error(reply.statusText);
   return reply;
 }
 
@@ -16,12 +19,12 @@ async function refresh() {
   if (run.checkpoint === main.dataset.checkpoint || busy()) return;
   const page = new DOMParser().parseFromString(await (await get(location.href)).text(), "text/html");
   const fresh = page.querySelector("main");
-  const identity = (element) => `${element.tagName} ${element.getAttribute("href")} ${element.ariaLabel ?? element.textContent}`;
-  const twins = (name) => focusable().filter((element) => identity(element) === name);
   const focused = identity(document.activeElement);
   const place = twins(focused).indexOf(document.activeElement);
+  const scrolled = all(".wide").map((table) => table.scrollLeft);
   main.replaceChildren(...fresh.childNodes);
   main.dataset.checkpoint = fresh.dataset.checkpoint;
+  all(".wide").forEach((table, index) => (table.scrollLeft = scrolled[index] ?? 0));
   twins(focused)[place]?.focus({ preventScroll: true });
 }
 
@@ -36,3 +39,10 @@ async function watch() {
 }
 
 setTimeout(watch, 2000);
+
+main.addEventListener("click", async ({ target }) => {
+  if (!target.matches(".command button")) return;
+  await navigator.clipboard.writeText(target.previousElementSibling.textContent);
+  target.textContent = "Copied";
+  setTimeout(() => (target.textContent = "Copy"), 2000);
+});
