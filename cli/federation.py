@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ledger.flower.office import Office
 
 _run = click.argument("run", type=options.PATH)
+model_file = click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in.")
 
 
 @contextmanager
@@ -89,7 +90,7 @@ def move(run: Path, address: str) -> None:
     default=3600,
     show_default=True,
     metavar="SECONDS",
-    help="How long a round waits for updates.",
+    help="How long a round, a vote or the countersigning waits.",
 )
 @click.option(
     "--turnout",
@@ -99,7 +100,7 @@ def move(run: Path, address: str) -> None:
     metavar="SHARE",
     help="The share of invited members that a round needs.",
 )
-@click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in.")
+@model_file
 @click.option("--app", type=options.PATH, metavar="FOLDER", help="A Flower app that uses LedgerStrategy.")
 @options.device
 @options.cluster
@@ -144,7 +145,6 @@ def propose(run: Path, action: str, subject: str, samples: int | None, output: P
     """
     from ledger.chain.blocks import Change
     from ledger.flower.forms import Enrolment
-    from ledger.flower.office import try_change
     from ledger.run.config import validated
 
     office = _office(run)
@@ -156,9 +156,7 @@ def propose(run: Path, action: str, subject: str, samples: int | None, output: P
         motion = office.propose(end_after=int(subject))
     elif action in ("join", "recover"):
         enrolment = Enrolment.read(Path(subject))
-        try_change(office.chain(), change := enrolment.joining if action == "join" else enrolment.recovering)
-        office.enrol(enrolment)
-        motion = office.propose(change)
+        motion = office.propose(enrolment.joining if action == "join" else enrolment.recovering, enrolment)
     else:
         motion = office.propose(validated(Change, {"action": action, "member": subject, "samples": samples}))
     printing.write(motion.text(), output)
@@ -175,6 +173,7 @@ def withdraw(run: Path, motion: Path) -> None:
     if (read := Motion.read(motion)) not in (motions := _office(run).motions):
         raise InputError(f"no motion to {read} is open")
     motions.remove(read)
+    tell(f"withdrew the motion to {read}")
 
 
 @federation.command()
@@ -188,9 +187,10 @@ def status(run: Path) -> None:
     chain = office.chain()
     signed, shares = office.countersignatures(chain), chain.accounts.shares()
     about = [("ledger", chain.id.hex()), ("address", office.terms().address), ("rounds", progress(chain))]
-    about += [("motion", str(motion)) for motion in office.motions.all()]
+    about += [("motion", str(motion)) for motion in office.motions.all() if not chain.sealed]
     about += [
-        ("incident", "{member}, round {round}: {incident}".format_map(one)) for one in office.incidents()
+        ("incident", "{member}, round {round}: {incident}, at {time}".format_map(one))
+        for one in office.incidents()
     ]
     members = [
         (

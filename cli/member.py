@@ -1,6 +1,7 @@
 """`ledger member`: a member's commands in a real federation."""
 
-from contextlib import ExitStack
+import io
+from contextlib import ExitStack, redirect_stderr
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,17 +9,35 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cli import options, printing
-from cli.federation import needing_flower, progress, tell
+from cli.federation import model_file, needing_flower, progress, tell
 from fl_core.errors import InputError
 
 if TYPE_CHECKING:
-    from ledger.chain.state import Chain
     from ledger.flower.keyring import Keyring
     from ledger.flower.learner import Learner
 
 _name = click.argument("name")
-_yes = click.option("--yes", is_flag=True, help="Do not ask.")
-_model = click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in.")
+_yes = click.option("--yes", is_flag=True, help="Answer yes, and do not ask.")
+
+
+def _training(command: options.Command) -> options.Command:
+    """The options that say how a member trains, which `check` and `join` share."""
+    for option in (
+        click.option(
+            "--node-config", metavar="KEY=VALUE...", help="For the app, as `flower-supernode` takes it."
+        ),
+        click.option(
+            "--app",
+            type=options.PATH,
+            metavar="FOLDER",
+            help="In place of --data: a Flower app that you have read.",
+        ),
+        options.device,
+        model_file,
+        click.option("--data", type=options.PATH, help="Your file or folder of samples."),
+    ):
+        command = option(command)
+    return command
 
 
 @click.group()
@@ -59,47 +78,59 @@ def accept(name: str, terms: Path, ledger_id: str | None, yes: bool) -> None:
     _print(terms_in_words(keyring, read, chain))
     _confirm("Accept these terms?", yes)
     keyring.accept(read)
-    tell("accepted; check your data with `ledger member check`, then use `ledger member join`")
+    tell("accepted; try your set-up with `ledger member check`, then use `ledger member join`")
 
 
 @member.command()
 @_name
-@click.option("--data", required=True, type=options.PATH, help="Your file or folder of samples.")
-@_model
-def check(name: str, data: Path, model: str | None) -> None:
-    """Check your data and the model against the terms. Nothing is sent."""
-    keyring = _keyring(name)
-    click.echo(f"{data} is fit for this run: {len(_learner(keyring, data, model, 'cpu').samples)} samples")
-
-
-@member.command()
-@_name
-@click.option("--data", type=options.PATH, help="Your file or folder of samples.")
-@_model
+@_training
 @click.option(
-    "--app", type=options.PATH, metavar="FOLDER", help="Train with this Flower app, which you have read."
+    "--train-config",
+    metavar="KEY=VALUE...",
+    help="What the coordinator sends the app for training. Default: run the ServerApp until it says.",
 )
-@click.option("--node-config", metavar="KEY=VALUE...", help="For the app, as `flower-supernode` takes it.")
-@options.device
-def join(name: str, data: Path | None, app: Path | None, node_config: str | None, **given: Any) -> None:
+def check(name: str, data: Path | None, app: Path | None, **given: Any) -> None:
+    """Try your data or your app against the terms, with the options of `join`. Nothing is sent."""
+    from ledger.flower.standing import own_chain
+
+    _require_one_way(data, app, given)
+    keyring = _keyring(name)
+    if data:
+        click.echo(f"{data} is fit for this run: {len(_learner(keyring, data, given).samples)} samples")
+    elif app:
+        chain = own_chain(keyring)
+        with needing_flower():
+            from ledger.flower.runtime.rehearsal import rehearse
+        if not rehearse(chain, app, given["node_config"] or "", given["train_config"]):
+            tell("warning: the app returned the weights unchanged, and such an update earns nothing")
+        click.echo(f"{app} is fit for this run: it trained once, and its update would be admitted")
+
+
+@member.command()
+@_name
+@_training
+def join(name: str, data: Path | None, app: Path | None, **given: Any) -> None:
     """Connect to the coordinator, and take part until the run is sealed."""
     from ledger.flower.desk import Desk
 
-    if bool(data) == bool(app) or (given["model"] or given["device"] if app else node_config):
-        raise InputError(
-            "give either --data, with any --model and --device, or --app, with any --node-config"
-        )
+    _require_one_way(data, app, given)
     keyring = _keyring(name)
     with ExitStack() as held:
         desk = Desk(keyring, held, tell)
         with needing_flower():
-            from ledger.flower.runtime import mod, supernode
-        if app:
-            supernode.attend(desk, supernode.app_handler(desk, app, node_config))
-        elif data:
-            learner = _learner(keyring, data, given["model"], given["device"] or "auto")
-            supernode.attend(desk, partial(mod.answer, desk=desk, train=learner.train))
+            from ledger.flower.runtime import client, supernode
+        if data:
+            supernode.attend(desk, partial(client.answer, desk, _learner(keyring, data, given).train))
+        elif app:
+            supernode.attend(desk, partial(client.MemberApp(app, given["node_config"] or "").handle, desk))
     _print_standing(keyring)
+    if not keyring.seated(desk.chain):
+        raise InputError("the run is sealed, and your key holds no seat in it")
+    if failed := keyring.failed_rounds():
+        raise InputError(
+            f"the run is sealed, but your own training failed in round {', '.join(map(str, failed))}, "
+            f"which earned you nothing; see {keyring.failure(failed[0]).parent}"
+        )
 
 
 @member.command()
@@ -118,6 +149,7 @@ def approve(name: str, motion: Path, withdraw: bool, yes: bool) -> None:
         if read not in keyring.consents:
             raise InputError(f"you have no open consent to {read}")
         keyring.consents.remove(read)
+        tell(f"withdrew your consent to {read}")
         return
     if (change := read.change) and change.action == "rekey":
         raise InputError(
@@ -128,6 +160,7 @@ def approve(name: str, motion: Path, withdraw: bool, yes: bool) -> None:
         click.echo(f"Ask {change.member} itself, not the coordinator, whether that is its key.")
     _confirm("Approve it?", yes)
     keyring.consents.add(read)
+    tell("approved; `ledger member join` signs it when the coordinator puts it, between rounds")
 
 
 @member.command()
@@ -135,10 +168,7 @@ def approve(name: str, motion: Path, withdraw: bool, yes: bool) -> None:
 @_yes
 def leave(name: str, yes: bool) -> None:
     """Leave after the next round. You keep your earnings, and cannot come back under this name."""
-    from ledger.flower.standing import own_chain
-
-    if own_chain(keyring := _keyring(name)).sealed:
-        raise InputError("the run is sealed, so there is nothing to leave")
+    keyring = _seated(name)
     _confirm("Leave for good?", yes)
     tell(f"`ledger member join` will ask the coordinator to {keyring.ask_to_leave()}")
 
@@ -147,7 +177,7 @@ def leave(name: str, yes: bool) -> None:
 @_name
 def rekey(name: str) -> None:
     """Make a new key, which takes over after the next round."""
-    tell(f"`ledger member join` will ask the coordinator to {_keyring(name).ask_for_new_key()}")
+    tell(f"`ledger member join` will ask the coordinator to {_seated(name).ask_for_new_key()}")
 
 
 @member.command()
@@ -162,18 +192,26 @@ def status(name: str) -> None:
 @options.output
 @click.pass_context
 def statement(context: click.Context, name: str, output: Path | None) -> int:
-    """Say why you get your amount, from your own copy of the blocks."""
+    """Say why you get your amount, from your own copy of the blocks. The scores are not checked."""
     from cli import payout
-    from ledger.flower.mirror import caught_fork, copy_folder
+    from ledger.flower.mirror import caught_fork
 
     keyring = _keyring(name)
-    pinned, copy = keyring.terms().ledger.hex(), copy_folder(keyring)
+    pinned, copy = keyring.terms().ledger.hex(), keyring.blocks
     if finding := caught_fork(keyring):
         raise finding
     if not copy.exists():
         raise InputError(f"{name} has no blocks yet; use `ledger member join`")
     given = {"source": str(copy), "member": name, "level": "chain", "ledger_id": pinned, "output": output}
-    return int(context.invoke(payout.statement, **given))
+    with redirect_stderr(io.StringIO()) as verdict:
+        status = int(context.invoke(payout.statement, **given))
+    if status:  # a pass is headed VERIFIED, which reads as if the scores had been checked
+        click.echo(verdict.getvalue(), err=True, nl=False)
+    if status != printing.EXIT_STATUS["failed"]:
+        tell("The scores are the coordinator's, and were not checked: only an auditor's replay can do that.")
+        if output:
+            tell(f"wrote {output}")
+    return status
 
 
 def _keyring(name: str) -> "Keyring":
@@ -183,12 +221,31 @@ def _keyring(name: str) -> "Keyring":
     return Keyring(Home(), name)
 
 
-def _learner(keyring: "Keyring", data: Path, model: str | None, device: str) -> "Learner":
+def _seated(name: str) -> "Keyring":
+    from ledger.flower.standing import own_chain
+
+    chain = own_chain(keyring := _keyring(name))
+    if chain.sealed:
+        raise InputError("the run is sealed, so nothing can change")
+    if not keyring.seated(chain) or name not in chain.roster.active:
+        raise InputError(f"your key holds no active seat; see `ledger member status {name}`")
+    return keyring
+
+
+def _require_one_way(data: Path | None, app: Path | None, given: dict[str, Any]) -> None:
+    if bool(data) == bool(app):
+        raise InputError("give either --data or --app")
+    for key in ("model", "device") if app else ("node_config", "train_config"):
+        if given.get(key) is not None:
+            raise InputError(f"--{key.replace('_', '-')} does not go with {'--app' if app else '--data'}")
+
+
+def _learner(keyring: "Keyring", data: Path, given: dict[str, Any]) -> "Learner":
     from ledger.flower.learner import Learner
     from ledger.flower.standing import own_chain
 
     chain = own_chain(keyring)
-    learner = Learner(chain.genesis, data, model, device)
+    learner = Learner(chain.genesis, data, given["model"], given["device"] or "auto")
     enrolled = (chain.roster.seats.get(keyring.name) or keyring.enrolment().member).samples
     if len(learner.samples) != enrolled:
         tell(
@@ -206,7 +263,7 @@ def _print_standing(keyring: "Keyring") -> None:
     from ledger.flower.mirror import caught_fork
     from ledger.flower.standing import own_chain, standing
 
-    chain: Chain = own_chain(keyring)
+    chain = own_chain(keyring)
     _print([("ledger", chain.id.hex()), ("rounds", progress(chain)), *standing(keyring, chain)])
     if finding := caught_fork(keyring):
         raise finding

@@ -9,7 +9,7 @@ from typing import Any
 
 from ledger.chain.blocks import Change
 from ledger.chain.state import Chain
-from ledger.flower.letters import PAGE, Delivery, Entry, Letter, Post, Reply
+from ledger.flower.letters import PAGE, Delivery, Entry, Incident, Letter, Post, Reply
 from ledger.sources.folder import Folder
 from ledger.sources.source import damaged
 
@@ -25,6 +25,8 @@ class _Contact:
     has_frozen: bool = True
     #: The exchange in which the unanswered letter was sent, and whether it could carry the question.
     waiting: tuple[int, bool] | None = None
+    #: For the next letter.
+    incident: Incident | None = None
 
 
 class Correspondence:
@@ -73,6 +75,9 @@ class Correspondence:
             if answered.issuperset(awaited) or time.monotonic() >= end:
                 return
 
+    def notify(self, node: str, incident: Incident) -> None:
+        self._contacts[node].incident = incident
+
     def dismiss(self, node: str) -> None:
         """No answer is waited for."""
         self._write(node, self._contacts[node], {"farewell": True})
@@ -99,6 +104,7 @@ class Correspondence:
         fields = dict(question) if (whole := start + len(entries) == size) else {}
         if "base" in fields and self._frozen and not contact.has_frozen:
             fields["frozen"] = bytes(self._source.blob(self._frozen) or b"")
+        fields["incident"], contact.incident = contact.incident, None
         contact.waiting = self._exchanges, whole
         self._post.send(node, Letter(note=self.note(start), entries=entries, **fields))
 

@@ -5,14 +5,17 @@
 - Asked twice for one round, it sends the same bytes.
 - It approves only the motions that its owner has consented to on this machine.
 - When training fails, the coordinator learns only that there is no update.
+- If its first training fails, it stops without answering, so that the round waits while that is mended.
 """
 
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fl_core.errors import InputError
 from fl_core.tensorfile import Bytes
 from fl_core.weights import Weights
 from ledger.chain import keys
@@ -37,14 +40,12 @@ class Lesson(NamedTuple):
 Train = Callable[[Lesson], Bytes]
 Tell = Callable[[str], None]
 
+#: What a member's own code may raise. The text may quote its data.
+OWN_ERRORS = (Exception, SystemExit)
 
-def final_checkpoint(keyring: Keyring) -> Path:
-    return keyring.folder / "final.checkpoint"
 
-
-def unrecorded(keyring: Keyring, number: int) -> Path:
-    """Where a round's update stays until a block holds it."""
-    return keyring.folder / "sent" / f"round-{number}.safetensors"
+def in_words(error: BaseException) -> str:
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
 class Desk:
@@ -53,10 +54,18 @@ class Desk:
         self.chain = self._mirror.chain
         #: The run is sealed, and the coordinator needs nothing more.
         self.dismissed = False
+        self._has_trained = False
 
     def answer(self, letter: Letter, train: Train) -> Reply:
-        """Raises `Invalid` if the coordinator has broken the rules. The member must then stop."""
+        """Raises if the member must stop: `Invalid` for the coordinator's fault, `InputError` for its own."""
         blocks, current = self._mirror.follow(letter)
+        if incident := letter.incident:
+            what = (
+                "your update after the round had closed"
+                if incident.kind == "late"
+                else "two updates from you"
+            )
+            self.tell(f"round {incident.round}: the coordinator says that it got {what}")
         for block in blocks:
             self._note(block)
         if letter.frozen is not None:
@@ -82,25 +91,40 @@ class Desk:
             raise bad_letter(f"{name} was asked to train for round {call.round} out of turn")
         if chain.genesis.model.frozen and not frozen:
             return {}
-        if not (path := unrecorded(self.keyring, call.round)).exists():
-            self.tell(f"round {call.round}: training")
+        if not (path := self.keyring.unrecorded(call.round)).exists():
             seed = int.from_bytes(signer.derive(call.ledger + call.round.to_bytes(8))[:7])
-            try:
-                data = train(Lesson(call.round, Weights(chain.layout, base), frozen, seed))
-            except Exception as error:  # the member's own code may raise anything, and may quote its data
-                self.tell(f"round {call.round}: training failed: {type(error).__name__}: {error}")
+            if (
+                data := self._train(train, Lesson(call.round, Weights(chain.layout, base), frozen, seed))
+            ) is None:
                 return {}
-            path.parent.mkdir(exist_ok=True)
-            with durable(path, 0o600) as file:
-                file.write(data)
+            _keep(path, data)
         sent = Identity(name, signer, chain.roster.seats[name].samples).submit(call, path.read_bytes())
         return {"update": sent.data, "answer": Answer(round=call.round, signature=sent.signature)}
+
+    def _train(self, train: Train, lesson: Lesson) -> Bytes | None:
+        failure = self.keyring.failure(lesson.round)
+        self.tell(f"round {lesson.round}: training")
+        try:
+            data = train(lesson)
+        except OWN_ERRORS as error:
+            _keep(failure, traceback.format_exc().encode(errors="replace"))
+            news = f"round {lesson.round}: training failed: {in_words(error)}; {failure} shows where"
+            if not self._has_trained:
+                raise InputError(
+                    f"{news}. Nothing was sent. Mend it, try it with `ledger member check`, and join again: "
+                    "the round waits for you until the coordinator's deadline"
+                ) from error
+            self.tell(news)
+            return None
+        self._has_trained = True
+        failure.unlink(missing_ok=True)
+        return data
 
     def _approve(self, motion: Motion, seated: keys.Signer | None) -> tuple[Approval, ...]:
         if (statement := motion.statement(self.chain)) is None:
             return ()
         if motion not in self.keyring.consents:
-            self.tell(f"not approved, for want of your consent: {motion}")
+            self.tell(f"not signed, for want of your consent (`ledger member approve`): {motion}")
             return ()
         incoming = motion.change and motion.change.key and self.keyring.signer(motion.change.key)
         signers = [signer for signer in (seated, incoming) if signer]
@@ -108,13 +132,12 @@ class Desk:
 
     def _countersign(self, signer: keys.Signer) -> str:
         note = self._mirror.note
-        if not (path := final_checkpoint(self.keyring)).exists():
+        if not (path := self.keyring.final_checkpoint).exists():
             with durable(path) as file:
                 file.write((note + countersign(note, signer, int(time.time()))).encode())
         return path.read_bytes().decode().splitlines(keepends=True)[-1]
 
     def _note(self, block: Block) -> None:
-        name = self.keyring.name
         if isinstance(block, Membership):
             self.keyring.consents.remove(motion := Motion(ledger=self.chain.id, change=block.change))
             if block.change.key and self.keyring.signer(block.change.key):  # the other way in is now closed
@@ -122,12 +145,27 @@ class Desk:
                 for change in (enrolment.joining, enrolment.recovering):
                     self.keyring.consents.remove(Motion(ledger=self.chain.id, change=change))
             self.tell(f"block {block.height} carried the motion to {motion}")
-        elif isinstance(block, Round):
-            path = unrecorded(self.keyring, block.round)
-            if own := next((update for update in block.updates if update.member == name), None):
-                path.unlink(missing_ok=True)
-                self.tell(
-                    f"round {block.round}: {f'rejected ({own.rejected})' if own.rejected else 'admitted'}"
-                )
-            elif path.exists():
-                self.tell(f"round {block.round}: listed as absent, though you made the update {path}")
+        elif isinstance(block, Round) and self.keyring.name in block.invited:
+            self.tell(f"round {block.round}: {self._outcome(block)}")
+
+    def _outcome(self, block: Round) -> str:
+        """An update that the block does not hold is kept, as the member's evidence."""
+        name, path = self.keyring.name, self.keyring.unrecorded(block.round)
+        if absence := next((one for one in block.absent if one.member == name), None):
+            made = f"; the update that you made is kept as {path}" if path.exists() else ""
+            return f"listed as absent ({absence.reason}), so it earns you nothing{made}"
+        update = next(one for one in block.updates if one.member == name)
+        outcome = f"rejected ({update.rejected}), so it earns you nothing" if update.rejected else "admitted"
+        if path.exists():
+            if keys.sha256(path.read_bytes()) != update.digest:
+                return f"the block holds another update than {path}: your key is in use somewhere else"
+            if update.rejected:
+                _keep(self.keyring.failure(block.round), f"The update was {outcome}.\n".encode())
+            path.unlink()
+        return outcome
+
+
+def _keep(path: Path, data: Bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with durable(path, 0o600) as file:
+        file.write(data)

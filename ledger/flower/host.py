@@ -5,22 +5,23 @@ Whatever the audit needs is in the ledger, so a host that was killed goes on fro
 
 import math
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from fl_core.errors import InputError
 from fl_core.weights import Weights
 from ledger.chain import keys, statements
 from ledger.chain.blocks import Approval, Round
 from ledger.chain.cosignatures import is_countersignature
+from ledger.chain.errors import Invalid
 from ledger.chain.state import Chain
 from ledger.flower.correspondence import Correspondence, Question
 from ledger.flower.findings import low_turnout
 from ledger.flower.forms import OWN_AFFAIRS, Motion
-from ledger.flower.letters import Post, Reply
+from ledger.flower.letters import Incident, Post, Reply
 from ledger.flower.office import Office, try_change
 from ledger.run.coordinator import Coordinator, Invitation
 from ledger.run.member import Submission
@@ -53,24 +54,32 @@ class Host:
         held: ExitStack,
     ) -> None:
         self.coordinator, self.chain = coordinator, coordinator.chain
-        self._office, self._patience, self._watcher, self._tell = office, patience, watcher, watcher.tell
+        self.patience, self.tell, self._office, self._watcher = patience, watcher.tell, office, watcher
         self._source = Folder(office.run, held)
         self._mail = Correspondence(post, self.chain, self._source, watcher.tell)
         self._fresh = True
+        #: The round and the member of each update in the blocks that this host has signed.
+        self._recorded: set[tuple[int, str]] = set()
 
     def frozen(self) -> Weights | None:
         return read_frozen(self._source, self.chain.genesis.model)
 
+    def members(self) -> dict[str, str]:
+        """The name behind each active member's node."""
+        return {self._node(name): name for name in self.chain.roster.active}
+
     def play(self) -> Round | None:
         """Put the motions, and then play a round unless the run has ended."""
         for motion in self._motions():
-            self._put(motion)
+            if not self.chain.sealed:  # it then stays open, so that a newcomer in it hears of the seal
+                self._put(motion)
         self._fresh = False
         if not self.chain.sealed and not self.chain.roster.active:
             self.coordinator.end_early(())
         if self.chain.sealed:
             return None
         block = self.coordinator.close_round(self._updates(self.coordinator.open_round()))
+        self._recorded |= {(block.round, update.member) for update in block.updates}
         self._watcher.closed(self.chain, block)
         return block
 
@@ -80,8 +89,8 @@ class Host:
         note, signed = self._mail.note(chain.size), office.countersignatures(chain)
         awaited = {self._node(name) for name in chain.roster.active if name not in signed}
         seated = {self._node(name): name for name in chain.roster.seats}
-        awaited |= self._mail.connected & seated.keys()
-        self._tell("sealed; gathering countersignatures")
+        awaited |= self._mail.connected
+        self.tell("sealed; gathering countersignatures")
         for node, reply in self._exchange({}, seated, awaited):
             if (name := seated.get(node)) and (line := reply.countersignature):
                 if not is_countersignature(line, note, key := chain.roster.seats[name].key):
@@ -105,12 +114,12 @@ class Host:
             ):
                 name, signature = invited[node], reply.answer.signature
                 if name in heard:
-                    self._record("duplicate", name, reply)
+                    self._record("duplicate", node, reply)
                 statement = statements.of_update(call, keys.sha256(reply.update), seats[name].samples)
                 if keys.is_signed(seats[name].key, signature, statement):
                     heard.add(name)
                 yield Submission(name, reply.update, signature)
-        if len(heard) < (needed := math.ceil(self._patience.turnout * len(invited))):
+        if len(heard) < (needed := math.ceil(self.patience.turnout * len(invited))):
             silent = [name for name in invitation.invited if name not in heard]
             raise low_turnout(call.round, needed, len(heard), silent)
 
@@ -118,61 +127,69 @@ class Host:
         """Members' own wishes, and then what the coordinator has proposed."""
         wished = [
             Motion(ledger=self.chain.id, change=wish)
-            for name in self.chain.roster.active
-            if (wish := self._mail.wishes.get(self._node(name))) and wish.member == name
-            if wish.action in OWN_AFFAIRS
+            for node, name in self.members().items()
+            if (wish := self._mail.wishes.get(node)) and wish.member == name and wish.action in OWN_AFFAIRS
         ]
         return wished + self._office.motions.all()
 
     def _put(self, motion: Motion) -> None:
         chain, change = self.chain, motion.change
         if cause := self._obstacle(motion):
-            self._tell(f"dropped the motion to {motion}: {cause}")
-            self._office.motions.remove(motion)
+            self._close(motion, f"dropped the motion to {motion}: {cause}")
             return
         if (statement := motion.statement(chain)) is None:  # an end whose round has not come
             return
         own = change is not None and change.action in OWN_AFFAIRS
-        voters = {
-            chain.roster.seats[name].key
-            for name in ([change.member] if change and own else chain.roster.active)
-        }
-        known = self._office.enrolments()
+        names = [change.member] if change and own else chain.roster.active
+        voters, known = {chain.roster.seats[name].key: name for name in names}, self._office.enrolments()
         if change and change.key:
-            voters.add(change.key)
+            voters[change.key] = f"the new key of {change.member}"
+        # These must sign, whatever the quorum.
+        required = set(voters) if own else {change.key} if change and change.key else set()
         nodes = {known[key].node for key in voters if key in known}
         # Members who are away hold up no vote, except the first: nobody has had time to connect yet.
         awaited = nodes if self._fresh else nodes & self._mail.connected
         approvals: dict[bytes, Approval] = {}
+
+        def shortfall() -> str | None:
+            try:
+                if not own:
+                    chain.roster.require_quorum(set(approvals), "it")
+            except Invalid as finding:
+                return finding.message
+            lacking = [name for key, name in voters.items() if key in required and key not in approvals]
+            return f"it needs the signature of {' and '.join(lacking)}" if lacking else None
+
         for _, reply in self._exchange({"motion": motion}, nodes, awaited):
-            valid = {
-                approval.key: approval
-                for approval in reply.approvals
-                if approval.key in voters and keys.is_signed(approval.key, approval.signature, statement)
-            }
-            approvals |= valid
-            with suppress(InputError):  # too few so far
-                if valid:
-                    self._carry(motion, list(approvals.values()))
-                    return
-        self._tell(f"the motion to {motion} has {len(approvals)} signatures, which is not enough")
+            for approval in reply.approvals:
+                if approval.key in voters and keys.is_signed(approval.key, approval.signature, statement):
+                    approvals[approval.key] = approval
+            if not shortfall():
+                self._carry(motion, list(approvals.values()))
+                return
+        missing = ", ".join(name for key, name in voters.items() if key not in approvals)
+        self.tell(f"not carried yet: the motion to {motion}; {shortfall()}. Not signed by {missing}")
 
     def _carry(self, motion: Motion, approvals: list[Approval]) -> None:
-        if (change := motion.change) is None:
-            self.coordinator.end_early(approvals)
-        else:
-            if change.action == "rekey":  # its node stays the same, and must be known before the block is
-                earlier = self._office.enrolments()[self.chain.roster.seats[change.member].key]
-                member = earlier.member.model_copy(update={"key": change.key})
-                if {approval.key for approval in approvals} == {earlier.member.key, change.key}:
+        try:
+            if (change := motion.change) is None:
+                self.coordinator.end_early(approvals)
+            else:
+                if change.action == "rekey":  # its node stays the same, and must be known before the block is
+                    earlier = self._office.enrolment(self.chain.roster.seats[change.member].key)
+                    member = earlier.member.model_copy(update={"key": change.key})
                     self._office.enrol(earlier.model_copy(update={"member": member}))
-            self.coordinator.change_membership(change, approvals)
+                self.coordinator.change_membership(change, approvals)
+        except InputError as error:  # a member's wish must not stop the run
+            self._close(motion, f"dropped the motion to {motion}: {error}")
+        else:
+            self._close(motion, f"carried the motion to {motion}")
+
+    def _close(self, motion: Motion, news: str) -> None:
         self._office.motions.remove(motion)
-        self._tell(f"carried the motion to {motion}")
+        self.tell(news)
 
     def _obstacle(self, motion: Motion) -> str | None:
-        if self.chain.sealed:
-            return "the run is sealed"
         if motion.change is None:
             return "that round has passed" if (motion.end_after or 0) < self.chain.rounds else None
         try:
@@ -189,21 +206,26 @@ class Host:
             lambda: self._office.nodes(self.chain),
             lambda node: question if node in asked else {},
             awaited,
-            self._patience.deadline,
+            self.patience.deadline,
         ):
             if reply.answer and reply.answer.round <= self.chain.rounds:
-                self._record("late", self._office.nodes(self.chain).get(node, "a former member"), reply)
+                counted = (reply.answer.round, self._name(node)) in self._recorded
+                self._record("duplicate" if counted else "late", node, reply)
             yield node, reply
 
-    def _record(self, incident: str, name: str, reply: Reply) -> None:
+    def _record(self, kind: Literal["late", "duplicate"], node: str, reply: Reply) -> None:
         assert reply.answer
-        number = reply.answer.round
+        name, number = self._name(node), reply.answer.round
         details = {
             "update": keys.sha256(reply.update or b"").hex(),
             "signature": reply.answer.signature.hex(),
         }
-        self._office.record(incident, name, number, details)
-        self._tell(f"{name} sent a {incident} update for round {number}")
+        self._office.record(kind, name, number, details)
+        self._mail.notify(node, Incident(kind=kind, round=number))
+        self.tell(f"{name} sent a {kind} update for round {number}")
+
+    def _name(self, node: str) -> str:
+        return self._office.nodes(self.chain).get(node, "a former member")
 
     def _node(self, name: str) -> str:
         return self._office.enrolment(self.chain.roster.seats[name].key).node

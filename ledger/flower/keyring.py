@@ -28,6 +28,22 @@ class Keyring:
         self.node_key_file = self.folder / "node.key"
         self.coordinator_key_file = self.folder / "coordinator.pub"
         self.consents = Motions(self.folder / "consents")
+        #: A run folder without updates or models, which `verify`, `show` and `statement` read at level chain.
+        self.blocks = self.folder / "ledger"
+        self.final_checkpoint = self.folder / "final.checkpoint"
+
+    def unrecorded(self, number: int) -> Path:
+        """Where a round's update stays until a block holds it."""
+        return self.folder / "sent" / f"round-{number}.safetensors"
+
+    def failure(self, number: int) -> Path:
+        """Exists if the member's own training spoilt that round, and says how."""
+        return self.folder / "failures" / f"round-{number}.txt"
+
+    def failed_rounds(self) -> list[int]:
+        return sorted(
+            int(path.stem.removeprefix("round-")) for path in self.folder.glob("failures/round-*.txt")
+        )
 
     def enrol(self, samples: int) -> Enrolment:
         """Make the member's two keys. Until terms are accepted, enrolling again changes the count alone."""

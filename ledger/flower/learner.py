@@ -2,39 +2,63 @@
 
 from pathlib import Path
 
+import numpy as np
+from torch import nn
+
 from fl_core.devices import choose_device
 from fl_core.errors import InputError
 from fl_core.models import ModelFile
+from fl_core.modules import capture, layout_of
 from fl_core.readers.files import read_samples
 from fl_core.tasks import task_of
 from fl_core.tensorfile import Bytes
 from fl_core.training import DeviceSamples, Trainer
 from ledger.chain.blocks import Genesis
 from ledger.chain.errors import Unproven
-from ledger.flower.desk import Lesson
+from ledger.flower.desk import OWN_ERRORS, Lesson, in_words
 from ledger.run.scene import restore
+
+#: The readers advise whoever sets a run up. A member cannot change the terms, and needs other advice.
+_ADVICE = {
+    "a new run can list it with --classes": "the terms fix the classes, so correct it or leave it out",
+    ", delete the row or, if it is a class, list the classes with --classes": " or delete the row",
+    "or leave the column out with --ignore": "since the terms fix the columns",
+}
 
 
 class Learner:
-    """Making one checks the data and the model, with no connection to anyone."""
+    """Making one checks the data and the model, and trains on two samples, with no connection to anyone."""
 
     def __init__(self, genesis: Genesis, data: Path, model: str | None, device: str) -> None:
         self._genesis, self._device = genesis, choose_device(device)
         self._file = ModelFile.read(model) if model else None
         try:
-            restore(genesis.model, genesis.task, self._file, None)
+            module = restore(genesis.model, genesis.task, self._file, None)
         except Unproven as finding:
             raise InputError(f"{finding.message}; read that file first, since it will run here") from finding
-        self.samples = read_samples(genesis.task, data)
+        try:
+            self.samples = read_samples(genesis.task, data)
+        except InputError as error:
+            message = str(error)
+            for advice, instead in _ADVICE.items():
+                message = message.replace(advice, instead)
+            raise InputError(message) from error
         if len(self.samples) < 2:
             raise InputError(f"{data} has one sample, and a member needs two")
+        try:
+            trainer, base = self._trainer(module), capture(module.state_dict(), layout_of(module))
+            trainer.train(base, trainer.place(self.samples.take(np.arange(2))), 0)
+        except OWN_ERRORS as error:
+            raise InputError(f"the model cannot be trained on {data}: {in_words(error)}") from error
         self._ready: tuple[Trainer, DeviceSamples] | None = None
 
     def train(self, lesson: Lesson) -> Bytes:
         if self._ready is None:
             genesis = self._genesis
-            module = restore(genesis.model, genesis.task, self._file, lesson.frozen)
-            trainer = Trainer(module, task_of(genesis.task), genesis.rules.training, self._device)
+            trainer = self._trainer(restore(genesis.model, genesis.task, self._file, lesson.frozen))
             self._ready = trainer, trainer.place(self.samples)
         trainer, placed = self._ready
         return trainer.train(lesson.base, placed, lesson.seed).data
+
+    def _trainer(self, module: nn.Module) -> Trainer:
+        return Trainer(module, task_of(self._genesis.task), self._genesis.rules.training, self._device)

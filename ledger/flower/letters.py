@@ -1,6 +1,6 @@
 """What the coordinator and a member say to each other. A letter holds no code, and a reply no free text."""
 
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, Literal, NamedTuple, Protocol
 
 from pydantic import Field
 
@@ -25,6 +25,13 @@ class Entry(Record):
         return Signed(self.body, self.signature)
 
 
+class Incident(Record):
+    """The coordinator's word on an update that it received and did not count."""
+
+    kind: Literal["late", "duplicate"]
+    round: Count
+
+
 class Letter(Record):
     #: The checkpoint of what the member is thought to hold, and the blocks that follow it.
     note: _Note
@@ -33,6 +40,7 @@ class Letter(Record):
     base: bytes | None = None
     frozen: bytes | None = None
     motion: Motion | None = None
+    incident: Incident | None = None
     #: The coordinator has the member's countersignature, and will ask for nothing more.
     farewell: bool = False
 

@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import ExitStack
-from pathlib import Path
 
 from fl_core.errors import InputError
 from fl_core.tensorfile import Bytes
@@ -22,11 +21,6 @@ from ledger.sources.folder import Folder
 from ledger.sources.source import damaged, walk
 
 
-def copy_folder(keyring: Keyring) -> Path:
-    """A run folder without blobs, which `verify`, `show` and `statement` read at level chain."""
-    return keyring.folder / "ledger"
-
-
 def caught_fork(keyring: Keyring) -> Invalid | None:
     if not (proof := keyring.folder / "fork" / "theirs.checkpoint").exists():
         return None
@@ -38,11 +32,17 @@ class Mirror:
     """After it has raised, it must not be used again."""
 
     def __init__(self, keyring: Keyring, held: ExitStack) -> None:
-        terms, folder = keyring.terms(), copy_folder(keyring)
+        terms, folder = keyring.terms(), keyring.blocks
         if finding := caught_fork(keyring):
             raise finding
         folder.mkdir(exist_ok=True)
-        lock(folder, held)
+        try:
+            lock(folder, held)
+        except InputError:
+            raise InputError(
+                f"`ledger member join {keyring.name}` is already running on this machine; let it run, or "
+                f"stop it first. `ledger member status {keyring.name}` shows how far it is"
+            ) from None
         self._keyring, self._genesis = keyring, terms.signed
         self._store, self._source = Store(folder, held), Folder(folder, held)
         if self._source.is_blank():
@@ -103,7 +103,7 @@ class Mirror:
 
     def _note(self, size: int) -> str:
         if (note := self._source.checkpoint(size)) is None:
-            raise damaged(f"{copy_folder(self._keyring)} has lost its checkpoint of {size} blocks")
+            raise damaged(f"{self._keyring.blocks} has lost its checkpoint of {size} blocks")
         return note
 
     def _keep_receipt(self, block: Block, signed: Signed, note: str) -> None:

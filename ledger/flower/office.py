@@ -49,7 +49,7 @@ class Office:
     def terms(self) -> Terms:
         return Terms.read(self.folder / "terms.json")
 
-    def move_to(self, address: str) -> Terms:
+    def move_to(self, address: str) -> None:
         """Make a certificate for this address, and the terms that carry it."""
         try:
             certificate, private = make_certificate(split_address(address)[0])
@@ -65,7 +65,6 @@ class Office:
         terms.write(self.folder / "terms.json")
         with durable(self.tls_file, 0o600) as file:
             file.write(private + certificate.encode())
-        return terms
 
     def enrolments(self) -> dict[bytes, Enrolment]:
         """By ledger key, with those that are not seated yet, or no longer."""
@@ -93,8 +92,10 @@ class Office:
         wanted = [*(seat.key for seat in chain.roster.seats.values()), *coming]
         return {known[key].node: known[key].member.name for key in wanted if key in known}
 
-    def propose(self, change: Change | None = None, end_after: int | None = None) -> Motion:
-        """A motion is refused here if no number of signatures could carry it."""
+    def propose(
+        self, change: Change | None = None, enrolment: Enrolment | None = None, end_after: int | None = None
+    ) -> Motion:
+        """`enrolment` is that of the key to be seated. What no signatures could carry is refused here."""
         chain = self.chain()
         if chain.sealed:
             raise InputError("the run is sealed")
@@ -104,6 +105,8 @@ class Office:
             raise InputError(
                 f"the run can end early after a round from {chain.rounds} to {chain.genesis.rules.rounds - 1}"
             )
+        if enrolment:
+            self.enrol(enrolment)
         self.motions.add(motion := Motion(ledger=self.ledger, change=change, end_after=end_after))
         return motion
 

@@ -6,10 +6,8 @@ from typing import Any
 from fl_core.preprocessing import Table, Words
 from ledger.chain.keys import fingerprint
 from ledger.chain.state import Chain
-from ledger.flower.desk import final_checkpoint, unrecorded
 from ledger.flower.forms import Terms
 from ledger.flower.keyring import Keyring
-from ledger.flower.mirror import copy_folder
 from ledger.payout.wording import rule_in_words
 from ledger.sources.locate import open_source
 from ledger.sources.source import read_chain
@@ -19,9 +17,9 @@ Lines = list[tuple[str, str]]
 
 def own_chain(keyring: Keyring) -> Chain:
     terms = keyring.terms()
-    if not (copy_folder(keyring) / "ledger.db").exists():
+    if not (keyring.blocks / "ledger.db").exists():
         return Chain(terms.signed)
-    with open_source(copy_folder(keyring)) as source:
+    with open_source(keyring.blocks) as source:
         return read_chain(source)
 
 
@@ -59,7 +57,7 @@ def standing(keyring: Keyring, chain: Chain) -> Lines:
     name, money = keyring.name, chain.genesis.rules.payout
     lines = [("checkpoint", str(chain.checkpoint))]
     if (seat := chain.roster.seats.get(name)) is None:
-        lines.append(("state", "not admitted yet"))
+        lines.append(("state", "never admitted" if chain.sealed else "not admitted yet"))
     else:
         state = "active" if seat.active else "no longer a member"
         lines += [
@@ -74,13 +72,16 @@ def standing(keyring: Keyring, chain: Chain) -> Lines:
             owed = next((one.amount for one in chain.accounts.closing()[0] if one.member == name), 0)
             lines.append(("owed in all", f"{money.written(owed)} {money.currency}"))
     for number in range(1, chain.rounds + 1):
-        if (path := unrecorded(keyring, number)).exists():
+        if (path := keyring.unrecorded(number)).exists():
             lines.append(("not recorded", f"your update for round {number}, {path}"))
-    lines += [("consent", f"to {motion}") for motion in keyring.consents.all()]
+    for number in keyring.failed_rounds():
+        lines.append(("failed", f"your training for round {number}, see {keyring.failure(number)}"))
+    if not chain.sealed:
+        lines += [("consent", f"to {motion}") for motion in keyring.consents.all()]
     kept = {
-        "blocks": copy_folder(keyring),
+        "blocks": keyring.blocks,
         "receipts": keyring.folder / "receipts",
-        "for an auditor": final_checkpoint(keyring),
+        "for an auditor": keyring.final_checkpoint,
     }
     return lines + [(label, str(path)) for label, path in kept.items() if path.exists()]
 

@@ -1,15 +1,18 @@
 """The Flower layer with no processes: the example app, the mod, the strategy, the post and the gate."""
 
-import shutil
+import re
+import sys
 import threading
 from contextlib import ExitStack
+from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import ledger.flower  # noqa: F401  # isort: skip  # it turns Flower's telemetry off, so it comes first
 
-from flwr.app import ArrayRecord, Context, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.serverapp import ServerApp
 from flwr.supercore.task_identity import TaskIdentity
 from starlette.responses import PlainTextResponse
@@ -23,11 +26,11 @@ from ledger.flower.host import Host, Patience
 from ledger.flower.letters import Letter, Reply
 from ledger.flower.office import Office
 from ledger.flower.runtime import apps, gate, post
+from ledger.flower.runtime.client import MemberApp
 from ledger.flower.runtime.envelopes import wrap
 from ledger.flower.runtime.superlink import FederationGrid
-from ledger.flower.runtime.supernode import app_handler
 from ledger.run.coordinator import Settings, resume
-from tests.flower.parties import EXAMPLE, FOUNDERS
+from tests.flower.parties import EXAMPLE, FOUNDERS, Parties
 
 MODEL = f"{EXAMPLE}/clinic/model.py:make_model"
 
@@ -69,28 +72,23 @@ def held():
         yield stack
 
 
-def members_of(parties, held, news, data="{}.npz"):
-    parties.found(f'model = "{MODEL}"')
-    keyrings = [parties.keyring(name) for name in FOUNDERS]
-    return {
-        keyring.enrolment().node: app_handler(
-            Desk(keyring, held, news.append), EXAMPLE, f'data="{parties.folder / data.format(keyring.name)}"'
-        )
-        for keyring in keyrings
-    }
+def handler(parties, held, name, tell=print, data=None):
+    keyring, app = parties.keyring(name), MemberApp(EXAMPLE, f'data="{parties.folder / (data or name)}.npz"')
+    return keyring.enrolment().node, partial(app.handle, Desk(keyring, held, tell))
 
 
-def hosted(parties, held, grid):
-    home = parties.home("coordinator")
+def hosted(parties, held, handlers, tell=print):
+    home, grid = parties.home("coordinator"), LocalGrid(handlers)
     coordinator = held.enter_context(resume(parties.run, Settings(home, "cpu"), ModelFile.read(MODEL)))
-    watcher = SimpleNamespace(tell=print, closed=lambda _chain, _block: None)
+    watcher = SimpleNamespace(tell=tell, closed=lambda _chain, _block: None)
     mail = post.GridPost(grid, 3600, held)
     grid.host = Host(coordinator, Office.of(parties.run, home), mail, Patience(), watcher, held)
     return grid
 
 
 def test_the_example_app_trains_evaluates_and_pays(parties, held, capsys):
-    grid = hosted(parties, held, LocalGrid(members_of(parties, held, [])))
+    parties.found(f'model = "{MODEL}"')
+    grid = hosted(parties, held, dict(handler(parties, held, name) for name in FOUNDERS))
     with pytest.raises(InputError, match="the members accepted 3"):
         LedgerStrategy().start(grid, ArrayRecord(), 4)
     main, run_config = apps.load(ServerApp, EXAMPLE)
@@ -108,26 +106,107 @@ def test_the_example_needs_under_ten_lines():
     assert sum("ledger" in line for line in lines) == 4
 
 
+def test_evaluation_goes_to_members_alone_and_cannot_hold_up_or_stop_the_run(parties, held):
+    parties.found(f'model = "{MODEL}"', founders=["north"])
+    parties.enrol("west")
+    news, candidate = [], []
+    node, honest = handler(parties, held, "north")
+
+    def north(message):
+        if message.metadata.message_type == "train":
+            return honest(message)
+        if (number := message.content["config"]["server-round"]) == 1:
+            message.content = RecordDict()
+        reply = honest(message)
+        if number == 2:
+            reply.content["more"] = MetricRecord({"unweighted": 1})
+        return reply
+
+    grid = hosted(
+        parties, held, {node: north, parties.keyring("west").enrolment().node: candidate.append}, news.append
+    )
+    result = LedgerStrategy().start(grid, ArrayRecord(), 3, train_config=ConfigRecord({"lr": 0.01}))
+    assert (list(result.evaluate_metrics_clientapp), candidate) == ([3], [])
+    assert "round 1: no evaluation came from north" in news
+    assert any(line.startswith("round 2: the members' evaluations cannot be used") for line in news)
+
+
 def test_an_apps_exceptions_stay_with_the_member_and_it_trains_for_letters_alone(parties, held):
+    parties.found(f'model = "{MODEL}"')
     news = []
-    handle = next(iter(members_of(parties, held, news, "patient-4711.npz").values()))
-    with resume(parties.run, Settings(parties.home("coordinator"), "cpu"), ModelFile.read(MODEL)) as own:
-        letter = Letter(note=parties.keyring("north").terms().checkpoint, base=bytes(own.model().data))
-    plain = RecordDict({"arrays": ArrayRecord()})
-    assert handle(Message(wrap(letter), 2, "train")).content == wrap(Reply(size=1))
-    for kind in ("train", "evaluate", "query"):
-        assert handle(Message(plain, 2, kind)).error.reason == "refused"
-    assert sum("patient-4711" in line for line in news) == 2
+    _, handle = handler(parties, held, "north", news.append, "patient-4711")
+    for kind in ("train", "train.other", "evaluate", "query"):
+        assert handle(Message(RecordDict({"arrays": ArrayRecord()}), 2, kind)).error.reason == "refused"
+    assert ["patient-4711" in line for line in news] == [True, False]
 
 
-def test_an_app_without_the_mod_or_under_another_runtime_is_refused(parties, held):
-    parties.found()
-    shutil.copy(EXAMPLE / "pyproject.toml", parties.folder)
-    config = parties.folder / "pyproject.toml"
-    config.write_text(config.read_text().replace("clinic.client_app", "bare_app"))
-    (parties.folder / "bare_app.py").write_text("from flwr.clientapp import ClientApp\napp = ClientApp()")
-    with pytest.raises(InputError, match=r"mods=\[ledger_mod\]"):
-        app_handler(Desk(parties.keyring("north"), held, print), parties.folder, None)
+@pytest.fixture(scope="module")
+def founded(tmp_path_factory):
+    (parties := Parties(tmp_path_factory.mktemp("founded"))).found(f'model = "{MODEL}"\nfreeze = ["0"]')
+    return parties
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "says"),
+    [
+        (["--node-config", "data='north.npz'"], 0, "its update would be admitted"),
+        (["--node-config", "data='north.npz'", "--train-config", "lr=0.0"], 0, "weights unchanged"),
+        (["--node-config", "data='north.npz'", "--train-config", "lr=inf"], 2, "rejected: not finite"),
+        (["--node-config", "data='north.npz'", "--train-config", ""], 2, "did not find 'lr'"),
+        (["--node-config", "path='north.npz'"], 2, "did not find 'data' (--node-config has ['path']"),
+        (["--node-config", "data='nowhere.npz'"], 2, "nowhere.npz"),
+        (["--node-config", "data=north.npz"], 2, "--node-config takes"),
+        (["--node-config", "north.npz"], 2, "sets nothing"),
+    ],
+)
+def test_a_member_tries_the_example_before_it_joins(founded, options, status, says):
+    before = set(founded.keyring("north").folder.rglob("*"))
+    result = founded.member("north", "check", "--app", EXAMPLE, *options, status=status)
+    assert says in result.out + result.err
+    assert set(founded.keyring("north").folder.rglob("*")) == before
+
+
+APP = """
+from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from ledger.flower import LedgerStrategy, ledger_mod
+
+server, client = ServerApp(), ClientApp(mods=[ledger_mod])
+
+
+@server.main()
+def main(grid, context):
+    LedgerStrategy().start(grid, ArrayRecord())
+
+
+@client.train()
+def train(message, context):
+    return Message(message.content, reply_to=message)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "says"),
+    [
+        ("[ledger_mod]", "[]", "mods=[ledger_mod]"),
+        ("client.train", "client.query", "no function under @app.train()"),
+        ("import ServerApp", "import Nothing", "cannot be loaded: ImportError"),
+        ("message.content,", "RecordDict(),", "lacks a tensor 2.weight"),
+        ("return Message", "raise SystemExit(0)  #", "training failed: SystemExit"),
+        ("LedgerStrategy().start", "open('holdout.csv')  #", "give it with --train-config"),
+    ],
+)
+def test_a_faulty_app_is_explained(founded, tmp_path, old, new, says):
+    project = (EXAMPLE / "pyproject.toml").read_text()
+    (tmp_path / "pyproject.toml").write_text(re.sub(r"clinic\.(\w+)_app:app", r"faulty:\1", project))
+    (tmp_path / "faulty.py").write_text(APP.replace(old, new))
+    with mock.patch.object(sys, "path", sys.path[:]):
+        sys.modules.pop("faulty", None)
+        assert says in founded.member("north", "check", "--app", tmp_path, status=2).err
+
+
+def test_an_app_refuses_any_other_runtime():
     with pytest.raises(InputError, match="ledger member join"):
         ledger_mod(Message(RecordDict(), 2, "train"), Context(1, 2, {}, RecordDict(), {}), pytest.fail)
     with pytest.raises(InputError, match="ledger federation run"):

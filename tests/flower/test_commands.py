@@ -4,9 +4,11 @@ import io
 import json
 import socket
 import stat
+from contextlib import ExitStack
 
 import pytest
 
+from ledger.flower.desk import Desk
 from ledger.flower.forms import Terms, split_address
 from tests.flower.parties import Parties
 from tests.running import python
@@ -63,6 +65,44 @@ def test_moving_gives_new_terms_of_the_same_ledger(parties):
     assert "--listen" in parties.federation("run", status=2).err
 
 
+def test_a_second_join_is_told_of_the_first(founded):
+    with ExitStack() as held:
+        Desk(founded.keyring("east"), held, print)
+        assert "already running" in founded.member("east", "join", "--data", "east.npz", status=2).err
+        assert "is fit" in founded.member("east", "check", "--data", "east.npz").out
+
+
+def test_a_member_is_not_advised_to_change_the_terms(parties):
+    rows = "age,outcome\n" + "".join(f"{40 + row % 9},{'ab'[row % 2]}\n" for row in range(40))
+    (parties.folder / "validation.csv").write_text(rows)
+    parties.enrol("north")
+    prepare = (
+        "prepare",
+        "north.json",
+        "--out",
+        "run",
+        "--validation",
+        "validation.csv",
+        "--label",
+        "outcome",
+    )
+    parties.command("coordinator", "federation", *prepare)
+    parties.accept("north")
+    for text, says in [
+        (f"{rows}41,c\n", "the terms fix the classes"),
+        (f"{rows}41,\n", "fill it in or delete the row"),
+        (rows.replace("\n4", "\n40004"), "the terms fix the columns"),
+    ]:
+        (parties.folder / "own.csv").write_text(text)
+        told = parties.member("north", "check", "--data", "own.csv", status=2).err
+        assert (says in told, " --" in told) == (True, False), told
+
+
+def test_a_model_that_cannot_train_here_is_caught_before_connecting(founded, monkeypatch):
+    monkeypatch.setattr("fl_core.training.Trainer.descend", lambda *_: 1 / 0)
+    assert "cannot be trained" in founded.member("north", "join", "--data", "north.npz", status=2).err
+
+
 def test_a_port_that_is_taken_is_named(founded):
     with socket.create_server(place := split_address(Terms.read(founded.run / "terms.json").address)):
         assert f"cannot listen on port {place[1]}" in founded.federation("run", status=2).err
@@ -78,6 +118,7 @@ def test_a_port_that_is_taken_is_named(founded):
         ("north", f"member accept north run/terms.json --ledger {'0' * 64}", "not of the one that you named"),
         ("north", "member check north --data ledger.toml", "NPZ"),
         ("north", "member join north", "either --data"),
+        ("north", "member check north --app . --device cpu", "--device does not go with --app"),
         ("north", "member join north --app .", "not a Flower app"),
         ("south", "member statement south", "member join"),
         ("coordinator", "federation prepare north.json --out new", "validation"),

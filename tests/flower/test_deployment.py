@@ -48,6 +48,8 @@ def scripted(message, context):
 class Machines:
     def __init__(self, parties):
         self.parties, self.running, self.family, self.logs = parties, {}, set(), {}
+        #: The exit statuses that are expected, other than 0.
+        self.due = {}
 
     def start(self, who, *arguments):
         self.logs[who] = self.parties.folder / f"{who}-{time.monotonic_ns()}.log"
@@ -73,7 +75,8 @@ class Machines:
 
     def wait_for_all(self):
         self._until(lambda: all(process.poll() is not None for process in self.running.values()))
-        assert {process.returncode for process in self.running.values()} == {0}, self._story()
+        statuses = {who: process.returncode for who, process in self.running.items()}
+        assert statuses == {who: self.due.get(who, 0) for who in statuses}, self._story()
         self.require_no_survivors()
 
     def kill(self, who):
@@ -98,7 +101,7 @@ class Machines:
     def _until(self, condition):
         end = time.monotonic() + PATIENCE / 2
         while not condition():
-            failed = any(process.poll() for process in self.running.values())
+            failed = any(process.poll() for who, process in self.running.items() if who not in self.due)
             assert time.monotonic() < end and not failed, self._story()  # noqa: PT018
             self._look()
             time.sleep(0.25)
@@ -159,6 +162,7 @@ def test_a_federation_survives_kills_a_nan_and_a_late_joiner(parties, machines):
     machines.kill("coordinator")
     stalls[2].unlink()
     machines.coordinate()
+    machines.due["east"] = 2  # for the NaN that it sends in round 3
     machines.wait_for_all()
 
     with open_source(parties.run) as source:
@@ -177,6 +181,8 @@ def test_a_federation_survives_kills_a_nan_and_a_late_joiner(parties, machines):
     for name, amount in amounts.items():
         assert f"{amount / 100:.2f} EUR" in machines.logs[name].read_text().partition("owed in all")[2]
     assert (parties.run / "final.checkpoint").read_text().count("— fl-ledger/member/") == 4
+    logs = [*machines.logs.values(), *parties.folder.glob("home-*/**/flower.log")]
+    assert [log for log in logs if "\x1b" in log.read_text()] == []
     assert not list(parties.folder.glob("home-*/**/apps")), "Flower installed an app bundle"
 
 

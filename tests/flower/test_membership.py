@@ -17,12 +17,36 @@ def test_a_newcomer_joins_once_the_quorum_and_it_have_signed(parties, room):
     room.start("west")
     with room.host() as host:
         assert senders(host.play()) == list(FOUNDERS)
+        assert any(
+            line.endswith("it needs 2 members' signatures and has 1. Not signed by south, east")
+            for line in room.news
+        )
         assert "admit west" in parties.federation("status").out
         parties.member("south", "approve", "motion.json", "--yes")
         assert senders(host.play()) == [*FOUNDERS, "west"]
     room.play_out()
     assert parties.audit("west")["west"] > 0
     assert not parties.keyring("west").consents.all()
+
+
+def test_a_motion_waits_for_its_newcomer(parties, room):
+    parties.enrol("west")
+    parties.propose("join", "west.json", approved_by=FOUNDERS)
+    with room.host() as host:
+        assert senders(host.play()) == list(FOUNDERS)
+    assert any("it needs the signature of the new key of west" in line for line in room.news)
+
+
+def test_a_newcomer_that_is_never_voted_in_hears_of_the_seal(parties, room):
+    parties.enrol("west")
+    parties.accept("west")
+    parties.propose("join", "west.json")
+    assert "no active seat" in parties.member("west", "leave", "--yes", status=2).err
+    west = room.start("west")
+    room.play_out()
+    assert west.desk.chain.sealed
+    room.stop("west")
+    assert "holds no seat" in parties.member("west", "join", "--data", "north.npz", status=2).err
 
 
 def test_a_member_that_leaves_keeps_its_earnings(parties, room):

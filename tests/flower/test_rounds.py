@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fl_core.errors import InputError
 from fl_core.weights import Weights
 from ledger.chain.errors import Unproven
 from ledger.flower import correspondence
@@ -38,7 +39,9 @@ def test_an_honest_run_pays_and_leaves_each_member_its_evidence(parties, room):
         assert (proven["member"], proven["round"], proven["outcome"]) == ("south", number, "admitted")
     assert not list(folder.glob("sent/*"))
     assert f"{amounts['south'] / 100:.2f}" in parties.member("south", "status").out
-    assert f"{amounts['south'] / 100:.2f}" in parties.member("south", "statement").out.replace(",", "")
+    told = parties.member("south", "statement", "-o", "south.txt").err
+    assert ("were not checked" in told, "wrote south.txt" in told, "VERIFIED" in told) == (True, True, False)
+    assert f"{amounts['south'] / 100:.2f}" in (parties.folder / "south.txt").read_text().replace(",", "")
     assert parties.federation("status").out.count("countersigned") == 3
 
 
@@ -63,6 +66,7 @@ def test_a_member_who_was_away_is_absent_and_then_catches_up_page_by_page(partie
     room.play_out()
     assert outcomes(room.blocks[-1]) == dict.fromkeys(FOUNDERS, "admitted")
     assert parties.audit("east")["east"] > 0
+    assert sum("listed as absent (no reply)" in line for line in room["east"].news) == 2
 
 
 def test_a_late_update_is_logged_and_its_member_can_show_it(parties, room):
@@ -77,6 +81,27 @@ def test_a_late_update_is_logged_and_its_member_can_show_it(parties, room):
     assert incidents(parties) == [("late", "east", 1)]
     assert "east, round 1: late" in parties.federation("status").out
     assert "your update for round 1" in parties.member("east", "status").out
+    assert "got your update after the round had closed" in east.news[1]
+    assert str(east.keyring.unrecorded(1)) in east.news[2]
+
+
+def test_an_update_that_is_sent_again_after_its_block_is_a_duplicate(parties, room):
+    replies, east = [], room["east"]
+    east.alter = lambda reply: replies.append(reply) or [replies[0] if len(replies) == 2 else reply]
+    with room.host() as host:
+        host.play()
+        assert outcomes(host.play())["east"] == "admitted"
+    assert incidents(parties) == [("duplicate", "east", 1)]
+
+
+def test_a_member_keeps_its_update_when_the_block_holds_another_under_its_key(room):
+    east = room["east"]
+    with room.host() as host:
+        host.play()
+        (own := east.keyring.unrecorded(1)).write_bytes(b"what this machine made")
+        host.play()
+    assert own.exists()
+    assert any("your key is in use somewhere else" in line for line in east.news)
 
 
 def test_duplicate_and_invalid_updates_are_recorded_and_the_run_goes_on(parties, room):
@@ -94,6 +119,8 @@ def test_duplicate_and_invalid_updates_are_recorded_and_the_run_goes_on(parties,
     room["south"].alter = lambda reply: [reply]
     room.play_out()
     assert parties.audit("north").get("east", 0) == 0
+    assert "round 2: the coordinator says that it got two updates from you" in room["north"].news
+    assert room["east"].keyring.failed_rounds() == [1, 2, 3]
 
 
 def test_a_lost_reply_is_asked_for_again_and_is_the_same_bytes(room):
@@ -106,16 +133,38 @@ def test_a_lost_reply_is_asked_for_again_and_is_the_same_bytes(room):
     assert (len(calls), replies[0]) == (1, replies[1])
 
 
-def test_no_exception_text_reaches_the_coordinator(room):
-    def broken(_lesson):
-        raise ValueError("patient 4711 has no age")
+def broken(_lesson):
+    raise ValueError("patient 4711 has no age")
 
-    replies, east = [], room["east"]
-    east.train, east.alter = broken, lambda reply: replies.append(reply) or [reply]
+
+def test_a_member_whose_first_training_fails_stops_and_can_still_make_the_round(room):
+    room["east"].train = broken
     with room.host() as host:
+        with pytest.raises(InputError, match=r"4711.*join again"):
+            host.play()
+        assert room["east"].keyring.failed_rounds() == [1]
+    room.stop("east")
+    east = room.start("east")
+    with room.host() as host:
+        assert outcomes(host.play())["east"] == "admitted"
+    assert east.keyring.failed_rounds() == []
+
+
+def test_a_later_failure_costs_one_round_stays_with_the_member_and_sets_its_exit_status(parties, room):
+    replies, east = [], room["east"]
+    with room.host() as host:
+        host.play()
+        honest, east.train, east.alter = east.train, broken, lambda reply: replies.append(reply) or [reply]
         assert outcomes(host.play())["east"] == "no reply"
     assert "4711" in east.news[-1]
-    assert [reply.model_dump(exclude_defaults=True) for reply in replies] == [{"size": 1}]
+    assert [reply.model_dump(exclude_defaults=True) for reply in replies] == [{"size": 2}]
+    east.train = honest
+    room.play_out()
+    assert outcomes(room.blocks[-1])["east"] == "admitted"
+    room.stop("east")
+    result = parties.member("east", "join", "--data", "east.npz", status=2)
+    assert "your own training failed in round 2," in result.err
+    assert str(east.keyring.failure(2)) in result.out
 
 
 def test_a_round_with_too_few_updates_is_not_recorded_and_can_be_played_again(parties, room):

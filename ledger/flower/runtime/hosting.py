@@ -1,6 +1,6 @@
 """`ledger federation run`: a host on a SuperLink, from the ledger's last block to the countersignatures."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from flwr.app import Context, RecordDict
@@ -35,7 +35,8 @@ def run_federation(
         watcher.tell(f"waiting for members at {office.terms().address}")
         if server:
             main, run_config = server
-            main(grid, Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), run_config))
+            with suppress(SystemExit):  # the exit status is not the app's to set
+                main(grid, Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), run_config))
             if not host.chain.sealed:
                 raise InputError(f"the app in {app} ended before the seal; it must use LedgerStrategy")
         while host.play():

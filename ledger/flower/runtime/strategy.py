@@ -1,18 +1,29 @@
 """The strategy for an existing Flower app."""
 
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterable
 
-from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result
 
 from fl_core.errors import InputError
-from ledger.flower.runtime.mod import as_arrays
+from ledger.flower.desk import in_words
+from ledger.flower.runtime.apps import as_arrays
 from ledger.flower.runtime.superlink import FederationGrid
 
 
+class NoGrid:
+    """Given to a ServerApp in a rehearsal. `LedgerStrategy.start` then raises `Started`."""
+
+
+class Started(Exception):
+    def __init__(self, train_config: ConfigRecord) -> None:
+        self.train_config = train_config
+
+
 class LedgerStrategy(FedAvg):
-    """Takes FedAvg's place. Evaluation is as in FedAvg; who trains, and what is admitted, follow genesis."""
+    """Takes FedAvg's place. Who trains, and what is admitted, follow genesis."""
 
     def start(
         self,
@@ -25,6 +36,8 @@ class LedgerStrategy(FedAvg):
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
         """Goes on from the ledger's last round. The weights in genesis replace `initial_arrays`."""
+        if isinstance(grid, NoGrid):
+            raise Started(train_config or ConfigRecord())
         if not isinstance(grid, FederationGrid):
             raise InputError(
                 "this app keeps a ledger; start it with `ledger federation run RUN --app FOLDER`"
@@ -46,9 +59,40 @@ class LedgerStrategy(FedAvg):
         evaluate_here()
         while block := host.play():
             evaluate_here()
-            config = evaluate_config or ConfigRecord()
-            if messages := list(self.configure_evaluate(block.round, result.arrays, config, grid)):
-                replies = grid.send_and_receive(messages, timeout=timeout)
-                if metrics := self.aggregate_evaluate(block.round, replies):
-                    result.evaluate_metrics_clientapp[block.round] = metrics
+            messages = self.configure_evaluate(
+                block.round, result.arrays, evaluate_config or ConfigRecord(), grid
+            )
+            if metrics := self._evaluate_there(grid, list(messages), min(timeout, host.patience.deadline)):
+                result.evaluate_metrics_clientapp[block.round] = metrics
         return result
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """As FedAvg's, which would however wait for ever for its least number of nodes."""
+        if not self.fraction_evaluate:
+            return []
+        nodes = list(grid.get_node_ids())
+        count = min(max(int(len(nodes) * self.fraction_evaluate), self.min_evaluate_nodes), len(nodes))
+        config["server-round"] = server_round
+        content = RecordDict({"arrays": arrays, "config": config})
+        return [Message(content, node, MessageType.EVALUATE) for node in random.sample(nodes, count)]
+
+    def _evaluate_there(
+        self, grid: FederationGrid, messages: list[Message], seconds: float
+    ) -> MetricRecord | None:
+        """No payout depends on this, so no member's reply may stop the run."""
+        if not messages:
+            return None
+        host, names, number = grid.host, grid.members(), grid.host.chain.rounds
+        try:
+            replies = [one for one in grid.send_and_receive(messages, timeout=seconds) if not one.has_error()]
+            silent = {one.metadata.dst_node_id for one in messages} - {
+                one.metadata.src_node_id for one in replies
+            }
+            if missing := [name for node, name in names.items() if node in silent]:
+                host.tell(f"round {number}: no evaluation came from {', '.join(missing)}")
+            return self.aggregate_evaluate(number, replies)
+        except Exception as error:
+            host.tell(f"round {number}: the members' evaluations cannot be used: {in_words(error)}")
+            return None

@@ -85,6 +85,19 @@ class FederationGrid(HttpGrid):
         self._register()
         return super().get_nodes()
 
+    def members(self) -> dict[int, str]:
+        """The active members that are connected, by node id."""
+        names = self.host.members()
+        return {
+            node.node_id: names[key]
+            for node in self.get_nodes()
+            if (key := node.public_key.decode()) in names
+        }
+
+    def get_node_ids(self) -> Iterable[int]:
+        """An app sends the model to these, so candidates, former members and replaced keys are left out."""
+        return list(self.members())
+
     def _register(self) -> None:
         for node in {enrolment.node for enrolment in self._office.enrolments().values()} - self._registered:
             self._control.RegisterNode(RegisterNodeRequest(public_key=node.encode()))

@@ -11,12 +11,9 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import httpx
-from flwr.app import Message, RecordDict
-from flwr.clientapp import ClientApp
-from flwr.common.config import parse_config_args
+from flwr.app import Message
 from flwr.common.constant import SubStatus
 from flwr.proto.runtime_pb2 import AcquireTaskRequest
 from flwr.supercore.constant import TaskType
@@ -27,14 +24,11 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
 from fl_core.errors import InputError
-from ledger.chain.errors import Finding
 from ledger.chain.files import durable
 from ledger.flower.certificates import LOOPBACK
 from ledger.flower.desk import Desk
 from ledger.flower.forms import Terms
-from ledger.flower.runtime import apps
 from ledger.flower.runtime.children import child
-from ledger.flower.runtime.mod import MemberContext, ledger_mod, refusal
 
 Handler = Callable[[Message], Message]
 
@@ -43,36 +37,16 @@ _PAUSE, _KNOCK, _LONGEST_REST = 0.25, 2.0, 30.0
 _ACQUIRE = "/flwr.proto.Runtime/AcquireTask"
 
 
-def app_handler(desk: Desk, folder: Path, options: str | None) -> Handler:
-    """The app's configuration is the member's own copy. Its `context.state` lasts as long as this process."""
-    app, run_config = apps.load(ClientApp, folder)
-    if ledger_mod not in getattr(app, "_mods", ()):
-        raise InputError(f"the ClientApp in {folder} must be made with mods=[ledger_mod]")
-    try:
-        state, node_config = RecordDict(), parse_config_args([options] if options else None)
-    except (OSError, ValueError) as error:
-        raise InputError(f"--node-config cannot be read: {error}") from error
-
-    def handle(message: Message) -> Message:
-        about = message.metadata
-        context = MemberContext(about.run_id, about.dst_node_id, node_config, state, run_config)
-        context.desk = desk
-        try:
-            return app(message, context)
-        except (Finding, OSError):
-            raise
-        except Exception as error:  # no such function, or the app's other mods and lifespan
-            desk.tell(f"the app failed: {type(error).__name__}: {error}")
-            return refusal(message)
-
-    return handle
-
-
 def attend(desk: Desk, handle: Handler) -> None:
     """Answer letters until the run is sealed. A coordinator that is away is waited for."""
-    terms, rest, waiting = desk.keyring.terms(), _KNOCK, False
+    keyring, rest, waiting = desk.keyring, _KNOCK, False
+    if not keyring.seated(desk.chain) and not desk.chain.sealed:
+        desk.tell(
+            f"your key holds no seat yet: waiting for the coordinator to propose {keyring.name}, and for the "
+            "members' vote, which is taken between rounds"
+        )
     while not desk.dismissed:
-        if not _answers(terms):
+        if not _answers(terms := keyring.terms()):  # read anew, since the coordinator may have moved
             if desk.chain.sealed:
                 return
             if not waiting:
@@ -83,8 +57,12 @@ def attend(desk: Desk, handle: Handler) -> None:
         with _supernode(desk, terms) as (process, url, secret):
             heard = _serve(desk, handle, process, url, secret)
         if not desk.dismissed and not (heard and desk.chain.sealed):
-            log = desk.keyring.folder / "flower.log"
-            desk.tell("the connection was lost" if heard else f"not let in, so far; see {log}")
+            if heard:
+                desk.tell("the connection was lost")
+            elif keyring.seated(desk.chain):
+                desk.tell(f"not let in, so far; see {keyring.folder / 'flower.log'}")
+            else:
+                desk.tell("not let in, so far: has the coordinator proposed you? Trying again")
             waiting, rest = False, _KNOCK if heard else min(2 * rest, _LONGEST_REST)
             time.sleep(0 if heard else rest)
 
