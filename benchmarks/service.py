@@ -44,7 +44,7 @@ def timed(store, *arguments):
     commit(store, *arguments)
     print(start, locked - start, time.time() - start, flush=True)
 Store.commit = timed
-run(["train", "--rounds", "1000000", "--device", "cpu", "--out", sys.argv[1]])
+run(["train", "--rounds", "20000", "--device", "cpu", "--out", sys.argv[1]])
 """
 
 
@@ -128,7 +128,8 @@ def _load(folder: Path) -> None:
     """Half a minute of `train` alone, a minute beside the server and its readers, and half a minute alone."""
     with ThreadPoolExecutor(1) as pool, _running("-c", _TRAIN, folder) as train:
         assert train.stdout
-        train.stdout.readline()
+        if not train.stdout.readline():
+            raise SystemExit("`train` did not start; it needs 7 GB free in the temporary folder")
         lines = pool.submit(train.stdout.readlines)
         time.sleep(SECONDS / 2)
         tokens = [_auditor(folder, f"reader-{number}") for number in range(READERS)]
