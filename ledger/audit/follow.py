@@ -61,7 +61,7 @@ def follow(
     """Until the seal, a failure, or `patience` seconds without a new block. `tell` hears of each step."""
     first = verify(location, anchors, replace(scope, level="chain"))
     if (chain := first.chain) is None:
-        return replace(first, level=scope.level)
+        return first if scope.level == "chain" else Audit(scope.level, first.findings)
     if address := address_of(location):
         location = Address(address, address.token, address.home, outage=patience)
     if chain.sealed:
