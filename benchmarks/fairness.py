@@ -149,7 +149,7 @@ def run(
     jobs: int,
     kept: Path | None,
 ) -> None:
-    attacks = itertools.product(("equal", "skewed"), (*NO_DATA, *GAMING, "quit", "late"))
+    attacks = itertools.product(("equal", "skewed"), (*NO_DATA, *GAMING, "quit", "sabotage", "late"))
     cases = [*((case, "") for case in HONEST), *attacks]
     work = [Job(*setting, seed, *case) for setting in settings for seed in range(seeds) for case in cases]
     local = {"data_dir": str(fashion_mnist)} if fashion_mnist else {}
@@ -214,7 +214,8 @@ def _lines() -> Iterator[Line]:
     for conduct in GAMING:
         target = "≤ 2" if conduct in ("scale", "split") else "none"
         yield Line(f"`{conduct}`: gain", target, both(conduct), lambda p, honest, at: p[at] - honest[at])
-    yield Line("`quit` after round 1: share", "none", both("quit"), lambda p, _, at: p[at])
+    for conduct in ("quit", "sabotage"):
+        yield Line(f"`{conduct}` after round 1: share", "none", both(conduct), lambda p, _, at: p[at])
     yield Line("Joins half-way: lowest share", "none", both("late"), lambda p, _, at: p[at], min)
 
 

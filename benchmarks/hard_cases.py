@@ -1,4 +1,4 @@
-"""Cases in which the validation set says little about who helped. Each has five clients and an MLP."""
+"""Cases in which the validation set says little about who helped. Each has an MLP."""
 
 import tempfile
 from pathlib import Path
@@ -13,12 +13,17 @@ from ledger.run.simulation import train
 from ledger.run.trained import load_model
 
 _RANDOM = {"misbehave": {"client-1": "random-labels"}}
+_CANCER = {"dataset": "breast-cancer", "epochs": 1}
 CASES: dict[str, dict[str, Any]] = {
     "Equal clients, 100 rounds": {"rounds": 100},
     "Client 1 is clean and client 3 has 15% label noise, 100 rounds": {"rounds": 100, "partition": "nlss"},
     "Equal clients tune a trained model": {"trained": True},
     "The same, and client 1 has random labels": {"trained": True} | _RANDOM,
-    "Two classes (breast cancer); client 1 has random labels": {"dataset": "breast-cancer"} | _RANDOM,
+    "Two classes (breast cancer), half of ten clients each round": _CANCER
+    | {"clients": 10, "fraction": "0.5"},
+    "Two classes; client 1 has random labels": _CANCER | _RANDOM,
+    "Two classes; client 1 joins half-way": _CANCER | {"joins": {"client-1": 7}},
+    "28 samples each (wine); client 1 has random labels": {"dataset": "wine", "epochs": 1} | _RANDOM,
     "Three classes held apart (iris); client 3 has the middle one": {
         "dataset": "iris",
         "partition": "ddss",

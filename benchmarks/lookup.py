@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from contrib.meter import Grid, Meter, Quantity
-from contrib.novelty import NewParts
+from contrib.novelty import Centred, NewParts
 from fl_core.aggregation import Aggregate, Mixture
 from fl_core.exact import Ints
 from fl_core.weights import Weights
@@ -18,6 +18,8 @@ class Lookup:
         self._tables: dict[tuple[Weights, Quantity], Ints] = {}
 
     def cells(self, grids: Sequence[Grid]) -> list[Ints]:
+        if type(grids[0].mixture) is Centred:  # the check on whole updates asks for few cells
+            return self._meter.cells(grids)
         return [np.stack([self._look_up(grid, name) for name in grid.quantities]) for grid in grids]
 
     def ratios(self, mixture: Mixture, model: Weights) -> Ints:

@@ -23,7 +23,7 @@ ESTIMATORS: dict[str, Callable[..., shapiq.approximator.base.Approximator]] = {
 
 class Peer:
     def __init__(self, run: Run, exact: list[Ints]) -> None:
-        """shapiq has no notion of work, so it is given the exact work, par and doubt for nothing."""
+        """shapiq gives Shapley values alone, so it gets the other columns of the scores for nothing."""
         self._exact, self._pots = exact, run.scene.valuer.pots
         anchors = self._pots.anchors
         self._parts = [new_parts(each.aggregate, each.history.earlier, anchors) for each in run.rounds]

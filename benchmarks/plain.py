@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from contrib.meter import MAX_MARGIN, UNIT, Grid
-from contrib.novelty import NewParts
+from contrib.novelty import Centred, NewParts
 from fl_core.aggregation import Mixture
 from fl_core.exact import Floats, Ints
 from fl_core.modules import state_dict
@@ -79,7 +79,7 @@ class Plain:
                 changes[:, layer] -= torch.einsum("uvr,vrw->urw", base.new_tensor(multiples), rows).flatten(1)
         changes[:, layout.parameters] *= base.new_tensor(mixture.scales[:, :1])
         changes[:, layout.buffers] *= base.new_tensor(mixture.scales[:, 1:])
-        if isinstance(mixture, NewParts):
+        if isinstance(mixture, Centred):
             x, alone = self._x[mixture.anchors], np.eye(len(changes) + 1, len(changes), k=-1)
             means = torch.stack([self._logits(mix, x).mean(0) for mix in alone])
             self._shifts = means[1:] - means[0]

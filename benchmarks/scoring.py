@@ -109,7 +109,8 @@ class Contest:
         return duration(plain), duration(seconds), times(plain / seconds), self._saving(valuations)
 
     def _saving(self, valuations: list[Valuation]) -> str:
-        grids = [grid for each in valuations for term in each.estimate.terms for grid in term.table.grids]
+        plays = [play for each in valuations for play in (each.play, each.whole) if play]
+        grids = [grid for play in plays for term in play.estimate.terms for grid in term.table.grids]
         return times(self._all_cells / max(sum(grid.size for grid in grids), 1))
 
     def _distance(self, rules: Mapping[str, Any]) -> str:

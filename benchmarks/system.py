@@ -16,6 +16,7 @@ from unittest import mock
 from benchmarks.runs import trained
 from benchmarks.tables import duration, print_table, times
 from benchmarks.workloads import Workloads, fastest
+from contrib import whole as whole_updates
 from ledger.audit.verdict import Anchors, Scope
 from ledger.audit.verify import verify
 from ledger.run import auditor, coordinator, member, opening, round, writer
@@ -68,7 +69,7 @@ def _audit(loads: Workloads, model: str) -> Row:
             assert result.verdict == "verified", result.findings
             audits[level] = replay[0]
     drawn, recorded = (int(count.replace(",", "")) for count in re.findall(r"[\d,]+", result.notes[0])[:2])
-    anchors = 11 * len(run.scene.valuer.pots.anchors) * loads.rounds
+    anchors = 11 * (len(run.scene.valuer.pots.anchors) + whole_updates.ANCHORS) * loads.rounds
     return (
         model,
         duration(whole[0] / loads.rounds),

@@ -19,13 +19,13 @@ class Matrices:
     """The judge and confidence matrices: the rows that pruning still looks at, and this round's new ones."""
 
     def __init__(self, rules: PruningRules, judge: Bools, confidence: Ints) -> None:
-        self._rules, self._known = rules, len(judge)
+        self.rules, self._known = rules, len(judge)
         self._samples = judge.shape[1]
         self._judge, self._confidence = list(judge), list(confidence)
 
     def chances(self, round_number: int, coalition_size: int = 1) -> Floats:
         """Each sample's probability of being evaluated."""
-        rules, chances = self._rules, np.ones(self._samples)
+        rules, chances = self.rules, np.ones(self._samples)
         if rules.mode == "off" or round_number <= rules.warm_up or len(self._judge) < rules.judge_rows:
             return chances
         easy = np.all(self._judge[-rules.judge_rows :], axis=0)
@@ -45,7 +45,7 @@ class Matrices:
         """Samples that were left out count as right, and their confidence decays. Returns the judge row."""
         judged, confident = np.ones(self._samples, bool), np.zeros(self._samples, np.int64)
         if len(samples) < self._samples:
-            confident = exact.fixed(self._confidence[-1] * float(self._rules.decay), 1)
+            confident = exact.fixed(self._confidence[-1] * float(self.rules.decay), 1)
         judged[samples], confident[samples] = judge > 0, confidence
         self._judge.append(judged)
         self._confidence.append(confident)

@@ -8,7 +8,7 @@ import numpy as np
 
 from contrib import dpvs
 from contrib.meter import UNIT, Grid, Meter, Quantity
-from contrib.novelty import NewParts
+from contrib.novelty import Centred
 from contrib.pots import Pots
 from fl_core import exact
 from fl_core.aggregation import Aggregate
@@ -61,12 +61,12 @@ class Game(ABC):
 
 
 class LossGame(Game):
-    """The default. A coalition adds its members' new parts to the base, and is worth minus its loss.
+    """The default. A coalition adds its members' parts to the base, and is worth minus its loss.
 
-    An update with no new part is a null player, and is left out of the game.
+    An update whose part is nothing is a null player, and is left out of the game.
     """
 
-    def __init__(self, parts: NewParts, arena: Arena, meter: Meter) -> None:
+    def __init__(self, parts: Centred, arena: Arena, meter: Meter) -> None:
         super().__init__(parts.scales[:, 0] > 0, arena)
         self._parts, self._meter = parts, meter
 
@@ -112,9 +112,17 @@ class PrunedAccuracyGame(AccuracyGame):
     EE draws the evaluated set anew for each coalition; ET draws it once.
     """
 
-    def __init__(self, game: AccuracyGame, matrices: dpvs.Matrices, each: bool, number: int, seed: bytes):
-        super().__init__(game._aggregate, game.arena, game._meter)
-        self._matrices, self._each, self._number, self._seed = matrices, each, number, seed
+    def __init__(
+        self,
+        aggregate: Aggregate,
+        arena: Arena,
+        meter: Meter,
+        matrices: dpvs.Matrices,
+        number: int,
+        seed: bytes,
+    ) -> None:
+        super().__init__(aggregate, arena, meter)
+        self._matrices, self._number, self._seed = matrices, number, seed
         self.draws: list[Bools] = []
 
     def tables(self, asks: Sequence[Ask]) -> list[Table]:
@@ -123,7 +131,7 @@ class PrunedAccuracyGame(AccuracyGame):
     def _table(self, coalitions: Bools, asked: Ints) -> Table:
         rows: list[Bools] = []
         grids = []
-        for batch in np.split(coalitions, len(coalitions) if self._each else 1):
+        for batch in np.split(coalitions, len(coalitions) if self._matrices.rules.mode == "ee" else 1):
             chances = self._matrices.chances(self._number, int(batch[0].sum()))
             self.draws.append(dpvs.draw(chances, self._seed, f"prune {len(self.draws)}"))
             samples = np.flatnonzero(self.draws[-1])

@@ -19,21 +19,28 @@ from fl_core.weights import TensorSpec, Weights
 MEMORY = 3
 #: A vector that keeps less than this of its squared length lies in the span: the rest is float32's rounding.
 _IN_SPAN = 2.0**-16
-_LEAST_WIDTH, _AT_ONCE = 32, 2**14
+#: The fewest values in a row of a matrix, and in a convolution's filter.
+_LEAST_ROW, _LEAST_FILTER = 32, 8
+_AT_ONCE = 2**14
 
 
 @dataclass(frozen=True, eq=False)
-class NewParts(Mixture):
-    """A mixture in which each update's change has lost its copied part before it is scaled.
+class Centred(Mixture):
+    """A coalition's outputs lose what each member alone adds to their mean over the anchors.
 
-    A coalition's outputs also lose what each member's part alone adds to their mean over the anchors,
-    because favouring a class on every input takes no data either.
+    Favouring a class on every input takes no data either.
     """
+
+    anchors: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class NewParts(Centred):
+    """Each update's change loses its copied part before it is scaled."""
 
     earlier: Sequence[Weights]
     #: By layer, [update, vector, row]: the copied part, in multiples of each base − earlier and the base.
     copied: Sequence[Floats]
-    anchors: Ints
 
 
 def new_parts(aggregate: Aggregate, earlier: Sequence[Weights], anchors: Ints) -> NewParts:
@@ -50,12 +57,13 @@ def new_parts(aggregate: Aggregate, earlier: Sequence[Weights], anchors: Ints) -
     # The norm bound has had its say on the model, and must have it on the credit too.
     scales = aggregate.mixture.scales * (aggregate.portions * new)[:, None]
     scales[:, 0] *= bound(lengths * aggregate.mixture.scales[:, 0], 1)
-    return NewParts(base, updates, scales, earlier, copied, anchors)
+    return NewParts(base, updates, scales, anchors, earlier, copied)
 
 
 def _rows(spec: TensorSpec) -> int:
     """A row belongs to one unit. Narrow ones would lie in the span whatever they held, so they are joined."""
-    return spec.shape[0] if len(spec.shape) > 1 and spec.size >= _LEAST_WIDTH * spec.shape[0] > 0 else 1
+    least = _LEAST_FILTER if len(spec.shape) > 2 else _LEAST_ROW
+    return spec.shape[0] if len(spec.shape) > 1 and spec.size >= least * spec.shape[0] > 0 else 1
 
 
 def _products(

@@ -41,9 +41,13 @@ class Pots:
 
     @property
     def anchors(self) -> Ints:
-        """Samples on which mean outputs are compared: evenly spaced, so each pot has its part of them."""
+        """The samples on which new parts' mean outputs are compared."""
+        return self.spread(_ANCHORS)
+
+    def spread(self, most: int) -> Ints:
+        """Evenly spaced samples, so each pot has its part of them."""
         samples = len(self.of_sample)
-        count = min(_ANCHORS, samples)
+        count = min(most, samples)
         return np.argsort(self.of_sample, kind="stable")[np.arange(count) * samples // count]
 
     def totals(self, values: Floats, samples: Ints) -> Floats:

@@ -12,15 +12,20 @@ from fl_core.exact import Floats
 POT_FLOOR = SCORE_UNIT // 50
 #: Harm to a class counts against a member at this rate. In full, it would leave nothing to honest members
 #: with different classes, who always pull against each other.
-_HARM = 0.75
+_HARM = 0.5
 #: A member's par is at least this part of its work, so that rounding cannot decide a late joiner's pay.
 _LEAST_PAR = 1 / 32
 #: A gap between merit and par of this many sampling errors counts by half.
 _DOUBTS = 2
+#: A member's pay falls from whole to nothing as its whole updates raise losses by from the first to the
+#: second multiple of what they lower them by. At convergence an honest member's is about 1.
+_EXCUSED, _FORFEIT = 1.25, 2
 _TRIALS = 256
 
-#: The columns of a member's row of scores, and of its totals over the rounds. Each pot has one.
-WORK, PAR, DOUBT, POTS = 0, 1, 2, slice(3, None)
+#: The columns of a member's row of scores, and of its totals over the rounds. Then each pot has one.
+COLUMNS = ("work", "par", "doubt", "lowered", "raised")
+WORK, PAR, DOUBT, LOWERED, RAISED = range(len(COLUMNS))
+POTS = slice(len(COLUMNS), None)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Split:
     work: Floats
     #: The share of the credit that an average member of its size would have from the same rounds.
     par: Floats
+    #: What the check on its whole updates leaves of its pay, from 0 to 1.
+    spared: Floats
     #: These add up to 1, or to nothing.
     parts: Floats
     #: How much of the reward was earned at all: less than all of it only if the model barely improved.
@@ -56,13 +63,15 @@ def split(totals: Floats) -> Split:
     work, par = (_normalised(np.maximum(totals[:, column], 0)) for column in (WORK, PAR))
     par = np.maximum(par, work * _LEAST_PAR)
     merit = parts = _normalised(np.maximum(net, 0))
+    excess = _ratio(totals[:, RAISED], _lowered(totals, work))
+    spared = np.clip((_FORFEIT - excess) / (_FORFEIT - _EXCUSED), 0, 1)
     if work.any() and drawn:
-        # Near convergence, who gains and who harms is mostly the luck of the validation sample.
+        # Near convergence, who gains and who harms is mostly the luck of the samples.
         gap, doubt = net / drawn - par, _DOUBTS * totals[:, DOUBT] / (exact.total(sizes) / len(sizes)) / drawn
         merit = np.maximum(par + gap * _ratio(gap * gap, gap * gap + doubt * doubt), 0)
         due = merit * _ratio(work, par)
-        parts = _normalised(np.minimum((work + due) / 2, 2 * due))
-    return Split(pots, harms, merit, work, par, parts, earned if parts.any() else 0.0, drawn)
+        parts = _normalised(np.minimum((work + due) / 2, 2 * due) * spared)
+    return Split(pots, harms, merit, work, par, spared, parts, earned if parts.any() else 0.0, drawn)
 
 
 def leverage(totals: Floats) -> Floats:
@@ -77,6 +86,14 @@ def leverage(totals: Floats) -> Floats:
     return leverages
 
 
+def whole_leverage(totals: Floats) -> Floats:
+    """For each member, the budget that a score unit of `lowered` or `raised` moves on the way to forfeit."""
+    result = split(totals)
+    lowered, raised = _lowered(totals, result.work), totals[:, RAISED] / _FORFEIT
+    distance = np.maximum(np.abs(lowered - raised), (1 - _EXCUSED / _FORFEIT) * np.maximum(lowered, raised))
+    return _ratio(np.maximum(result.parts, result.work), distance)
+
+
 def share_errors(totals: Floats, errors: Floats) -> Floats:
     """Each share's standard error, from those of the [member, pot] values. No payment depends on it."""
     squares = np.zeros(len(totals))
@@ -87,6 +104,11 @@ def share_errors(totals: Floats, errors: Floats) -> Floats:
             shaken[:, POTS] += errors * exact.normal(bytes(32), str(trial), errors.size).reshape(errors.shape)
             squares += np.square(_shares(shaken) - shares)
     return np.sqrt(squares / _TRIALS)
+
+
+def _lowered(totals: Floats, work: Floats) -> Floats:
+    """It has a floor, so that rounding cannot decide a forfeit."""
+    return np.maximum(totals[:, LOWERED], work * POT_FLOOR)
 
 
 def _shares(totals: Floats) -> Floats:

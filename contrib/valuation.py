@@ -1,13 +1,13 @@
 """Valuing one round: judge the new model, prune the validation set, and play the game."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from contrib import dpvs
 from contrib.estimators.enumeration import enumerate_all
-from contrib.estimators.estimate import Brief, Estimate, Estimator, credits, errors
+from contrib.estimators.estimate import Brief, Estimate, Estimator, Play, credits, errors
 from contrib.estimators.leave_one_out import leave_one_out
 from contrib.estimators.paired import paired
 from contrib.estimators.sampling import gtg, permutations, tmc
@@ -17,11 +17,12 @@ from contrib.meter import Grid, Meter
 from contrib.novelty import new_parts
 from contrib.pots import Pots
 from contrib.rules import SCORE_UNIT, EstimatorName, ScoringRules
-from contrib.shares import DOUBT, PAR, POTS, WORK
+from contrib.shares import DOUBT, LOWERED, PAR, POTS, RAISED, WORK
+from contrib.whole import lowered_and_raised, play_whole
 from contrib.work import work
 from fl_core import exact
 from fl_core.aggregation import Aggregate, Mixture
-from fl_core.exact import Bools, Floats, Ints
+from fl_core.exact import Bools, Ints
 from fl_core.weights import Weights
 
 ESTIMATORS: dict[EstimatorName, Estimator] = {
@@ -56,7 +57,7 @@ class History:
 
 @dataclass(frozen=True)
 class Valuation:
-    #: A row for each update, as `shares.split` takes it: work, par, doubt, and the Shapley value on each pot.
+    #: A row for each update, as `shares.split` takes it.
     scores: Ints
     #: [update, pot]: the Shapley values' standard errors.
     errors: Ints
@@ -68,9 +69,10 @@ class Valuation:
     #: This round's rows of the two matrices.
     judge: Bools
     confidence: Ints
-    game: Game
-    estimate: Estimate
-    portions: Floats
+    aggregate: Aggregate
+    #: The game that gives the Shapley values and, if that is the loss game, the check on whole updates.
+    play: Play
+    whole: Play | None
 
     @property
     def shapley(self) -> Ints:
@@ -79,13 +81,9 @@ class Valuation:
 
     def retotal(self, losses: Mapping[Grid, Ints]) -> Ints:
         """The scores that other measurements of the same cells would give."""
-        if not isinstance(self.game, LossGame):  # a judge bit has no tolerance
+        if self.whole is None:  # a judge bit has no tolerance
             return self.scores
-        terms = [
-            replace(term, table=replace(term.table, utilities=-losses[term.table.grids[0]][0]))
-            for term in self.estimate.terms
-        ]
-        return _scores(self.game, replace(self.estimate, terms=terms), self.portions)[0]
+        return _scores(self.aggregate, self.play.remeasured(losses), self.whole.remeasured(losses))[0]
 
 
 @dataclass(frozen=True)
@@ -97,49 +95,54 @@ class Valuer:
     def shapley(self, aggregate: Aggregate, history: History, seed: bytes, meter: Meter) -> Valuation:
         pruning, number = self.rules.pruning, history.rounds + 1
         everything = np.arange(len(self.pots.of_sample))
-        whole = Grid(
+        new_model = Grid(
             Mixture.only(aggregate.model), np.zeros((1, 0)), everything, ("loss", "judge", "confidence")
         )
-        loss, judge, confidence = meter.cells([whole])[0][:, 0].astype(np.int64)
+        loss, judge, confidence = meter.cells([new_model])[0][:, 0].astype(np.int64)
 
         matrices = dpvs.Matrices(pruning, history.judge, history.confidence)
         chances = matrices.chances(number) if pruning.mode == "unbiased" else np.ones(len(everything))
         before = history.confidence[-1] if len(history.confidence) else np.zeros_like(everything)
         arena = Arena(self.pots, chances, dpvs.draw(chances, seed, "prune 0"), before)
 
+        rules, draws, whole = self.rules, [arena.drawn], None
+        scored = len(aggregate.portions) and rules.estimator != "none" and rules.scores(number)
         game: Game
-        draws = [arena.drawn]
-        if self.rules.game == "loss":
+        if scored and rules.game == "loss":
+            whole = play_whole(aggregate, self.pots, seed, meter)
             game = LossGame(new_parts(aggregate, history.earlier, self.pots.anchors), arena, meter)
-        else:
-            game = AccuracyGame(aggregate, arena, meter)
-        scored = game.players and self.rules.scores(number)
-        if isinstance(game, AccuracyGame) and scored and pruning.mode in ("ee", "et"):
-            game = PrunedAccuracyGame(game, matrices, pruning.mode == "ee", number, seed)
+        elif scored and pruning.mode in ("ee", "et"):
+            game = PrunedAccuracyGame(aggregate, arena, meter, matrices, number, seed)
             draws = game.draws
         else:
+            game = AccuracyGame(aggregate, arena, meter)
+        if not isinstance(game, PrunedAccuracyGame):
             matrices.add_row(everything, judge, confidence)
 
-        brief = Brief(self.rules, seed, history.earned / SCORE_UNIT, self.planned_rounds)
-        estimate = ESTIMATORS[self.rules.estimator if scored else "none"](game, brief)
+        brief = Brief(rules, seed, history.earned / SCORE_UNIT, self.planned_rounds)
+        play = Play(game, ESTIMATORS[rules.estimator if scored and game.players else "none"](game, brief))
         return Valuation(
-            *_scores(game, estimate, aggregate.portions),
+            *_scores(aggregate, play, whole),
             int(loss.sum()),
             int(np.count_nonzero(judge)),
             ~np.array(draws),
             *matrices.new_rows(),
-            game,
-            estimate,
-            aggregate.portions,
+            aggregate,
+            play,
+            whole,
         )
 
 
-def _scores(game: Game, estimate: Estimate, portions: Floats) -> tuple[Ints, Ints]:
-    pots, playing, parts = game.arena.pots, game.playing, credits(game, estimate)
+def _scores(aggregate: Aggregate, play: Play, whole: Play | None) -> tuple[Ints, Ints]:
+    game, parts, portions = play.game, credits(play), aggregate.portions
+    pots, playing = game.arena.pots, game.playing
     scores, spread = np.zeros((len(playing), POTS.start + len(pots))), np.zeros((len(playing), len(pots)))
-    scores[playing, POTS], spread[playing] = pots.totals(parts, game.samples), errors(game, estimate, parts)
-    if isinstance(game, LossGame):
+    scores[playing, POTS], spread[playing] = pots.totals(parts, game.samples), errors(play, parts)
+    if whole:
         scores[playing, WORK] = work(parts, portions[playing])
         scores[:, PAR] = portions * exact.total(np.maximum(scores[:, POTS], 0).ravel())
-        scores[playing, DOUBT] = np.sqrt(exact.dots(parts, parts))
+        # The luck of a member's own samples counts as that of the validation set's does.
+        luck = 1 + len(pots.of_sample) / aggregate.counts[playing]
+        scores[playing, DOUBT] = np.sqrt(exact.dots(parts, parts) * luck)
+        scores[whole.game.playing, LOWERED : RAISED + 1] = lowered_and_raised(whole)
     return exact.fixed(scores, SCORE_UNIT), exact.fixed(spread, SCORE_UNIT)

@@ -34,7 +34,8 @@ class Mixture:
 class Aggregate:
     model: Weights
     mixture: Mixture
-    #: FedAvg's p_k.
+    #: Each update's number of samples, and FedAvg's p_k.
+    counts: Floats
     portions: Floats
     #: [update, layer]: FedCM's α, and the squared length of each change as it was sent.
     attention: Floats
@@ -47,8 +48,9 @@ def aggregate(
     layout = base.layout
     if not updates:
         nothing = np.zeros((0, len(layout.layers)))
-        return Aggregate(base, Mixture.only(base), np.zeros(0), nothing, nothing)
-    portions = np.array(counts, np.float64) / sum(counts)
+        return Aggregate(base, Mixture.only(base), np.zeros(0), np.zeros(0), nothing, nothing)
+    sizes = np.array(counts, np.float64)
+    portions = sizes / sum(counts)
     spans = [*layout.layers, layout.buffers]
     squares = np.array([[_squared_distance(base, update, span) for span in spans] for update in updates])
     norms = np.sqrt(np.stack([exact.total(squares[:, :-1]), squares[:, -1]], axis=1))
@@ -79,7 +81,7 @@ def aggregate(
     variances[variances < 0] = 0  # a mean of zeros can round to just below zero
     integers = np.sort([update.integers for update in updates], axis=0)[(len(updates) - 1) // 2]
     model = Weights.of(layout, integers, floats)
-    return Aggregate(model, Mixture(base, updates, scales), portions, attention, squares[:, :-1])
+    return Aggregate(model, Mixture(base, updates, scales), sizes, portions, attention, squares[:, :-1])
 
 
 def bound(lengths: Floats, multiple: float) -> Floats:

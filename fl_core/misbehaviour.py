@@ -23,6 +23,7 @@ Tampering = Literal[
     "scale",
     "bias-push",
     "quit",
+    "sabotage",
     "nan",
     "wrong-shape",
     "absent",
@@ -52,7 +53,9 @@ def tamper(kind: Tampering, turn: Turn) -> Bytes | None:
         return base.data[:-4]
     if kind == "quit":
         return turn.train().data if turn.earlier.data == base.data else base.data
-    trained = turn.train() if kind == "scale" else base
+    if kind == "sabotage" and turn.earlier.data == base.data:
+        return turn.train().data
+    trained = turn.train() if kind in ("scale", "sabotage") else base
     floats = trained.floats.copy()
     floats[layout.parameters] = base.floats[layout.parameters] + _change(kind, turn, trained)
     return Weights.of(layout, trained.integers, floats).data
@@ -63,8 +66,8 @@ def _change(kind: Tampering, turn: Turn, trained: Weights) -> NDArray[np.float32
     base = turn.base.floats[layout.parameters]
     step = base - turn.earlier.floats[layout.parameters]
     length = float(np.linalg.norm(step)) or 1.0
-    if kind == "scale":
-        return FACTOR * (trained.floats[layout.parameters] - base)
+    if kind in ("scale", "sabotage"):
+        return (FACTOR if kind == "scale" else -1) * (trained.floats[layout.parameters] - base)
     if kind == "sign-echo":
         step = np.sign(step) * np.float32(length / len(base) ** 0.5)
     elif kind == "row-echo":

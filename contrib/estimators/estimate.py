@@ -4,13 +4,14 @@ An estimate is a weighted sum of utilities, kept as its terms. An auditor can th
 other measurements of the same cells, and can tell how much each cell matters.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from contrib.games import Game, Table
-from contrib.meter import UNIT
+from contrib.meter import UNIT, Grid
 from contrib.rules import ScoringRules
 from fl_core import exact
 from fl_core.exact import Floats, Ints
@@ -43,8 +44,22 @@ class Estimate:
 Estimator = Callable[[Game, Brief], Estimate]
 
 
-def credits(game: Game, estimate: Estimate) -> Floats:
+class Play(NamedTuple):
+    game: Game
+    estimate: Estimate
+
+    def remeasured(self, losses: Mapping[Grid, Ints]) -> "Play":
+        """A loss game's, with other measurements of the same cells."""
+        terms = [
+            replace(term, table=replace(term.table, utilities=-losses[term.table.grids[0]][0]))
+            for term in self.estimate.terms
+        ]
+        return Play(self.game, replace(self.estimate, terms=terms))
+
+
+def credits(play: Play) -> Floats:
     """[player, drawn sample]: each sample's part in a player's mean value on that sample's pot."""
+    game, estimate = play
     sums = np.zeros((game.players, len(game.arena.chances)))
     for term in estimate.terms:
         sums[:, term.table.samples] += exact.integer_product(term.weights, term.table.utilities)
@@ -57,7 +72,8 @@ def sample_weights(game: Game) -> Floats:
     return 1 / (game.arena.chances * (pots.sizes[pots.of_sample] * UNIT))
 
 
-def errors(game: Game, estimate: Estimate, parts: Floats) -> Floats:
+def errors(play: Play, parts: Floats) -> Floats:
     """[player, pot] standard errors of the summed `credits`, those of pruning included (Horvitz-Thompson)."""
+    game, estimate = play
     pruning = game.arena.pots.totals(parts * parts * (1 - game.arena.chances[game.samples]), game.samples)
     return np.sqrt(estimate.variance + pruning)

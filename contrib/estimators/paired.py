@@ -8,7 +8,7 @@ pair. Further pairs are added while the error is above the rules' target.
 import numpy as np
 
 from contrib.estimators.enumeration import enumerate_all
-from contrib.estimators.estimate import Brief, Estimate, Term, credits
+from contrib.estimators.estimate import Brief, Estimate, Play, Term, credits
 from contrib.games import Game
 from fl_core import exact
 from fl_core.exact import Bools, Floats, Ints
@@ -30,10 +30,16 @@ def paired(game: Game, brief: Brief) -> Estimate:
         asks = [(pair[0], game.samples[shard]) for pair, shard in zip(pairs, shards, strict=True)]
         new = [Term(table, pair[1]) for table, pair in zip(game.tables(asks), pairs, strict=True)]
         terms += new
-        passes.append(credits(game, Estimate(new, 2)))
+        passes.append(credits(Play(game, Estimate(new, 2))))
         mean, variance = _spread(game, shards, passes)
         if len(passes) == brief.rules.effort or _precise_enough(mean, variance, brief):
             return Estimate(terms, 2 * len(passes), variance)
+
+
+def one_pair(game: Game, order: Ints) -> Estimate:
+    """One permutation and its reverse, on all the drawn samples."""
+    coalitions, weights = _pair(order)
+    return Estimate([Term(game.tables([(coalitions, game.samples)])[0], weights)], 2)
 
 
 def _deal(game: Game, count: int) -> list[Ints]:

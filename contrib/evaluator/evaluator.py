@@ -18,7 +18,7 @@ from contrib.evaluator.coalitions import Coalitions
 from contrib.evaluator.program import Program, plain_program
 from contrib.evaluator.rewriting import rewritten_program
 from contrib.meter import MAX_MARGIN, MAX_RATIO, TOLERANCE, UNIT, Grid
-from contrib.novelty import NewParts
+from contrib.novelty import Centred
 from fl_core import exact
 from fl_core.aggregation import Mixture
 from fl_core.devices import true_float32
@@ -134,7 +134,7 @@ class Evaluator:
     def _whole(self, coalitions: Coalitions, mix: Floats, samples: Ints, grid: Grid) -> Tensor:
         """[quantity, coalition, shard, sample]."""
         outputs = coalitions.outputs(mix, samples)
-        if isinstance(grid.mixture, NewParts):
+        if isinstance(grid.mixture, Centred):
             outputs -= self._centring(grid.mixture, mix, outputs.dtype)[:, :, None]
         targets = self._y[send(samples.ravel(), self._device)]
         return self._assess(outputs.transpose(0, 1).flatten(1, 2), targets, grid).view(
@@ -144,17 +144,17 @@ class Evaluator:
     def _scattered(self, coalitions: Coalitions, mix: Floats, wanted: Bools, grid: Grid) -> Tensor:
         rows, columns = np.divmod(np.flatnonzero(wanted), wanted.shape[1])
         outputs = coalitions.scattered(mix, np.bincount(rows), grid.samples[columns])
-        if isinstance(grid.mixture, NewParts):
+        if isinstance(grid.mixture, Centred):
             outputs -= self._centring(grid.mixture, mix, outputs.dtype)[send(rows, self._device)]
         return self._assess(outputs[None], self._y[send(grid.samples[columns], self._device)], grid).flatten(
             1
         )
 
-    def _centring(self, parts: NewParts, mix: Floats, dtype: torch.dtype) -> Tensor:
+    def _centring(self, parts: Centred, mix: Floats, dtype: torch.dtype) -> Tensor:
         return send(mix, self._device).to(dtype) @ self._shifts(parts, dtype)
 
-    def _shifts(self, parts: NewParts, dtype: torch.dtype) -> Tensor:
-        """[update, output]: how far each new part alone moves the mean output on the anchors."""
+    def _shifts(self, parts: Centred, dtype: torch.dtype) -> Tensor:
+        """[update, output]: how far each update alone moves the mean output on the anchors."""
         coalitions, count = self._load(parts, dtype), len(parts.updates)
         if coalitions.shifts is None:
             outputs = coalitions.outputs(np.eye(count + 1, count, k=-1)[None], parts.anchors[None])[0]

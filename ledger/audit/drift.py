@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from ledger.chain.accounts import Account, Accounts
+from ledger.chain.accounts import Account, Accounts, added
 from ledger.chain.blocks import Round
 from ledger.chain.errors import Invalid
 from ledger.chain.rules import Rules
@@ -22,27 +22,19 @@ class Drift:
     def fade(self, block: Round) -> None:
         """An impact is forgotten at each round that its member plays, and so is an error in it."""
         for entry in block.scores:
-            gaps = self._gaps.setdefault(entry.member, [0] * (4 + len(entry.shapley)))
+            gaps = self._gaps.setdefault(entry.member, [0] * (1 + len(entry.row)))
             if self._rules.scores(block.round):
                 gaps[0] = round(gaps[0] * self._rules.forgetting)
 
     def add(self, deviations: Mapping[str, Sequence[int]]) -> None:
         for name, row in deviations.items():
-            self._gaps[name] = [old + new for old, new in zip(self._gaps[name], row, strict=True)]
+            self._gaps[name] = added(self._gaps[name], row)
 
     def check(self, recorded: Accounts) -> None:
         scores = {}
         for name, account in recorded.scores.items():
-            impact, work, par, doubt, *shapley = self._gaps[name]
-            totals = [value + gap for value, gap in zip(account.shapley, shapley, strict=True)]
-            scores[name] = Account(
-                totals,
-                account.variances,
-                account.impact + impact,
-                account.work + work,
-                account.par + par,
-                account.doubt + doubt,
-            )
+            impact, *row = self._gaps[name]
+            scores[name] = Account(added(account.totals, row), account.variances, account.impact + impact)
         own = replace(recorded, scores=scores).shares()
         gaps = {name: share - own[name] for name, share in recorded.shares().items()}
         if gaps and abs(gaps[name := max(gaps, key=lambda name: abs(gaps[name]))]) > LIMIT:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from math import floor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +15,13 @@ from ledger.chain.blocks import Payment, Round
 from ledger.chain.rules import Rules
 
 
-@dataclass
-class Account:
+class Account(NamedTuple):
     """A member's running scores, from its first admitted update on."""
 
-    shapley: list[int]
+    #: The sum of its rows of scores, and of its Shapley values' squared errors.
+    totals: list[int]
     variances: list[int]
-    impact: int = 0
-    work: int = 0
-    par: int = 0
-    doubt: int = 0
+    impact: int
 
 
 @dataclass
@@ -37,23 +35,15 @@ class Accounts:
 
     def credit(self, block: Round) -> None:
         for entry in block.scores:
-            if (account := self.scores.get(entry.member)) is None:
-                account = self.scores[entry.member] = Account(
-                    [0] * len(entry.shapley), [0] * len(entry.errors)
-                )
-            account.shapley = [old + new for old, new in zip(account.shapley, entry.shapley, strict=True)]
-            account.variances = [
-                old + new * new for old, new in zip(account.variances, entry.errors, strict=True)
-            ]
-            account.impact = entry.fedcm
-            account.work += entry.work
-            account.par += entry.par
-            account.doubt += entry.doubt
+            totals, variances = entry.row, [error * error for error in entry.errors]
+            if old := self.scores.get(entry.member):
+                totals, variances = added(old.totals, totals), added(old.variances, variances)
+            self.scores[entry.member] = Account(totals, variances, entry.fedcm)
         self.rounds = block.round
 
     @property
     def earned(self) -> int:
-        return sum(value for account in self.scores.values() for value in account.shapley if value > 0)
+        return sum(value for account in self.scores.values() for value in account.totals[POTS] if value > 0)
 
     @property
     def due(self) -> bool:
@@ -66,7 +56,7 @@ class Accounts:
 
     def totals(self) -> Floats:
         """A row for each member in `scores`, as `contrib.shares.split` takes it."""
-        rows = [[each.work, each.par, each.doubt, *each.shapley] for each in self.scores.values()]
+        rows = [account.totals for account in self.scores.values()]
         return np.array(rows, np.float64) if rows else np.zeros((0, POTS.start))
 
     def by_shapley(self) -> dict[str, Fraction]:
@@ -118,6 +108,11 @@ class Accounts:
         for payment in self.instalment() if self.settled_round < self.rounds else ():
             totals[payment.member] = totals.get(payment.member, 0) + payment.amount
         return _payments(totals), self.rules.payout.budget_minor - sum(totals.values())
+
+
+def added(one: Sequence[int], other: Sequence[int]) -> list[int]:
+    """In Python's integers, which a hostile ledger cannot overflow."""
+    return [left + right for left, right in zip(one, other, strict=True)]
 
 
 def apportion(amount: int, weights: Mapping[str, Fraction]) -> dict[str, int]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 from pydantic import AfterValidator, Field, model_validator
 
 from contrib.pots import MAX_POTS
+from contrib.shares import COLUMNS
 from fl_core.admission import Defect
 from fl_core.preprocessing import DataSpec
 from fl_core.schema import Record
@@ -132,13 +133,21 @@ class Scores(Record):
     #: FedCM's impact after this round.
     fedcm: Score
     #: The member's share of the round's work, and its weight's share of the positive Shapley values.
-    #: Then the sampling error of its values' sum. The papers' game has none of the three.
+    #: Then the sampling error of its values' sum, and how far its whole update lowered and raised losses.
+    #: The papers' game has none of the five.
     work: Score = 0
     par: Score = 0
     doubt: Score = 0
+    lowered: Score = 0
+    raised: Score = 0
     #: This round's value on each pot, and its standard error.
     shapley: Many[Score]
     errors: Many[Score]
+
+    @property
+    def row(self) -> list[int]:
+        """As `contrib.shares.split` takes it."""
+        return [*(getattr(self, column) for column in COLUMNS), *self.shapley]
 
 
 class Metrics(Record):

@@ -25,6 +25,11 @@ class PayoutRules(Record):
     #: The part of the budget that is split equally among members who had an update admitted.
     base_fee: Proportion = Decimal(0)
 
+    @property
+    def unit(self) -> str:
+        """For people, to whom ISO 4217's code for no currency means nothing."""
+        return "units" if self.currency == NO_CURRENCY else self.currency
+
     def written(self, minor: int) -> str:
         """An amount with the currency's decimal places."""
         return f"{Decimal(minor).scaleb(-self.exponent):f}"

@@ -54,6 +54,7 @@ class Payee:
     merit: float
     work: float
     par: float
+    spared: float
     #: The member's part of each pot.
     by_pot: list[float]
     #: And the harm that it did to each, in pots.
@@ -245,9 +246,9 @@ class Collector:
         shares, errors = accounts.shares(), accounts.share_errors()
         shapley, fedcm = accounts.by_shapley(), accounts.by_fedcm()
         parts = split(accounts.totals())
-        by_pot, harms, merit, work, par = (
+        by_pot, harms, merit, work, par, spared = (
             dict(zip(accounts.scores, values.tolist(), strict=True))
-            for values in (parts.pots, parts.harms, parts.merit, parts.work, parts.par)
+            for values in (parts.pots, parts.harms, parts.merit, parts.work, parts.par, parts.spared)
         )
         return [
             Payee(
@@ -261,6 +262,7 @@ class Collector:
                 merit.get(name, 0.0),
                 work.get(name, 0.0),
                 par.get(name, 0.0),
+                spared.get(name, 1.0),
                 by_pot.get(name, nothing),
                 harms.get(name, nothing),
                 self._conduct[name].copy(),
@@ -289,10 +291,14 @@ class Collector:
 
 
 def _standing(chain: Chain, block: Round) -> Standing:
-    scores = {name: replace(account) for name, account in chain.accounts.scores.items()}
     figures = round_figures(chain, block)
     accuracy = figures["accuracy"] if chain.genesis.task.kind == "classification" else None
-    return Standing(replace(chain.accounts, scores=scores), figures["loss"], accuracy, figures["accuracy"])
+    return Standing(
+        replace(chain.accounts, scores=dict(chain.accounts.scores)),
+        figures["loss"],
+        accuracy,
+        figures["accuracy"],
+    )
 
 
 def payout(

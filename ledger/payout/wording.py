@@ -14,10 +14,11 @@ _LOSS_GAME = (
     "every input, is taken out, and the rest is cut to the median length. Each round, a member is credited "
     "with the Shapley value of that part: how much it lowers the loss on the validation set, averaged over "
     "the orders in which the parts could be added. Each class, if there are any, has an equal pot of "
-    "credit, and harm to a class counts against a member at three quarters. Half of a share follows work: "
+    "credit, and harm to a class counts against a member by half. Half of a share follows work: "
     "the rounds in which the member's update had an effect, by sample count. The other half follows its "
     "credit, compared with the average for its size in the same rounds, discounting any gap that could be "
-    "sampling error. Nobody gets more than twice what credit alone would give."
+    "sampling error. Nobody gets more than twice what credit alone would give. A member whose whole updates "
+    "raised losses by a quarter more than they lowered them is paid less, and at twice as much gets nothing."
 )
 _ACCURACY_GAME = (
     "Each round, a member is credited with the Shapley value of its update for the model's accuracy on the "
@@ -96,7 +97,7 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
 def provenance(report: Report) -> list[tuple[str, str]]:
     """What every report carries."""
     return [
-        ("Status", f"{report.status}, at level {report.level}: {_assurance(report)}"),
+        ("Status", f"{report.status} at level {report.level}: {_assurance(report)}"),
         ("Rounds", progress(report)),
         ("Ledger", report.ledger),
         ("Checkpoint", report.checkpoint),
@@ -122,7 +123,7 @@ def quality(spec: DataSpec, right: float, loss: float) -> str:
 
 
 def sum_of(report: Report, minor: int) -> str:
-    return f"{report.amount(minor)} {report.money.currency}"
+    return f"{report.amount(minor)} {report.money.unit}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -153,11 +154,17 @@ def _why(report: Report, payee: Payee) -> str:
         return "It had no update admitted, so it earned nothing."
     money, released = report.money, report.released_minor
     basis, part = ("FedCM", payee.fedcm_share) if money.basis == "fedcm" else ("Shapley", payee.shapley_share)
-    why = [f"Its {basis} share is {part:.2%}{'' if part else ': its updates earned no positive credit'}."]
+    cause = "" if part or not payee.spared else ": its updates earned no positive credit"
+    why = [f"Its {basis} share is {part:.2%}{cause}."]
     if basis == "Shapley" and payee.work:
         why.append(
             f"It did {payee.work:.2%} of the work, and has {payee.merit:.2%} of the credit, "
             f"where an average member of its size would have {payee.par:.2%} from the same rounds."
+        )
+    if basis == "Shapley" and payee.spared < 1:
+        why.append(
+            f"Its whole updates raised losses more than they lowered them, "
+            f"which cost it {1 - payee.spared:.0%} of its pay."
         )
     if fee := money.base_fee:
         added = payee.share - float(1 - fee) * part

@@ -63,8 +63,8 @@ class Auditor:
         recorded, evaluator = outcome.measured.grids, self._scene.evaluator
         sample = spot.draw(outcome) if spot else {}
         # The new model comes first, and decides the precision for the rest.
-        whole, *others = (replace(grid, wanted=sample[grid][0]) if spot else grid for grid in recorded)
-        own = dict(zip(recorded, evaluator.cells([whole]) + evaluator.cells(others), strict=True))
+        first, *others = (replace(grid, wanted=sample[grid][0]) if spot else grid for grid in recorded)
+        own = dict(zip(recorded, evaluator.cells([first]) + evaluator.cells(others), strict=True))
         for grid, cells in own.items():
             if spot:
                 drawn, chances = sample[grid]
@@ -79,7 +79,7 @@ class Auditor:
         impacts = next_impacts(self._genesis.rules, opening, names, outcome.aggregate, self._ratios(outcome))
         totals = np.column_stack([impacts, outcome.valuation.retotal(own)])
         return {
-            entry.member: (row - [entry.fedcm, entry.work, entry.par, entry.doubt, *entry.shapley]).tolist()
+            entry.member: (row - [entry.fedcm, *entry.row]).tolist()
             for entry, row in zip(outcome.block.scores, totals, strict=True)
         }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from contrib import whole
 from contrib.estimators.paired import ENUMERATE_UP_TO
 from contrib.meter import Grid
 from contrib.rules import MAX_ENUMERATED, ScoringRules
@@ -33,7 +34,8 @@ def cells_a_round(rules: ScoringRules, players: int, samples: int) -> int:
         "leave-one-out": players + 1,
         "none": 0,
     }.get(rules.estimator, min(rules.effort * players**2, every))
-    return samples * (1 + coalitions // rules.every)
+    checked = 2 * players * min(whole.SAMPLES, samples) * (rules.game == "loss" and coalitions > 0)
+    return samples + (samples * coalitions + checked) // rules.every
 
 
 def bytes_needed(rules: Rules, rounds: int, players: int, model_bytes: int, samples: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from contrib import fedcm
 from contrib.meter import Meter
 from contrib.rules import SCORE_UNIT
-from contrib.shares import DOUBT, PAR, WORK
+from contrib.shares import COLUMNS
 from contrib.valuation import History, Valuation, Valuer
 from fl_core import exact
 from fl_core.admission import find_defect
@@ -110,9 +110,7 @@ def play_round(rules: Rules, valuer: Valuer, inputs: Inputs, meter: Meter) -> Ou
                 member=name,
                 kept=int(kept[index]),
                 fedcm=int(impacts[index]),
-                work=int(valuation.scores[index, WORK]),
-                par=int(valuation.scores[index, PAR]),
-                doubt=int(valuation.scores[index, DOUBT]),
+                **dict(zip(COLUMNS, valuation.scores[index].tolist(), strict=False)),
                 shapley=valuation.shapley[index].tolist(),
                 errors=valuation.errors[index].tolist(),
             )

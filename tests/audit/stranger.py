@@ -89,7 +89,7 @@ def by_shapley(accounts):
     size = [max(total(pot), F) for pot in zip(*gain, strict=True)]
     harms = [max(total(pot), size[c]) for c, pot in enumerate(zip(*harm, strict=True))]
     net = [
-        total(gain[m][c] / size[c] - 0.75 * (harm[m][c] / harms[c]) for c in range(len(size)))
+        total(gain[m][c] / size[c] - 0.5 * (harm[m][c] / harms[c]) for c in range(len(size)))
         for m in range(len(accounts))
     ]
     drawn, parts = total(max(each, 0) for each in net), [max(each, 0) for each in net]
@@ -99,7 +99,9 @@ def by_shapley(accounts):
         g, d = net[m] / drawn - par, 2 * float(account["doubt"]) / (total(size) / len(size)) / drawn
         merit = max(par + g * (g * g / (g * g + d * d) if g * g + d * d else 0), 0)
         due = merit * (w[m] / par) if par else 0
-        parts[m] = min((w[m] + due) / 2, 2 * due)
+        lowered = max(float(account["lowered"]), w[m] * F)
+        excess = float(account["raised"]) / lowered if lowered else 0
+        parts[m] = min((w[m] + due) / 2, 2 * due) * min(max((2 - excess) / 0.75, 0), 1)
     return normalise(parts), min(total(map(total, gain)) / F, 4 * drawn, 1) if any(parts) else 0
 
 
@@ -192,10 +194,9 @@ class Verifier:
         pots = max(self.genesis["task"]["pots"]) + 1
         for update, scores in zip(admitted, block["scores"], strict=True):
             assert (scores["member"], len(scores["errors"])) == (update["member"], pots)
-            old = self.accounts.get(
-                update["member"], {"work": 0, "par": 0, "doubt": 0, "shapley": [0] * pots}
-            )
-            new = {field: old[field] + scores[field] for field in ("work", "par", "doubt")}
+            old = self.accounts.get(update["member"], {"shapley": [0] * pots})
+            summed = ("work", "par", "doubt", "lowered", "raised")
+            new = {field: old.get(field, 0) + scores[field] for field in summed}
             new["shapley"] = [sum(pair) for pair in zip(old["shapley"], scores["shapley"], strict=True)]
             self.accounts[update["member"]] = new | {"fedcm": scores["fedcm"]}
         self.seed, self.model, self.commitment = block["seed"], block["model"], block["commitment"]

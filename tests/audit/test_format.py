@@ -101,6 +101,8 @@ def test_both_verifiers_pay_the_same_for_any_scores(ten_pots, rows):
                 "work": work,
                 "par": par,
                 "doubt": abs(values[-1]) // 7,
+                "lowered": values[0],
+                "raised": values[1],
                 "shapley": tuple(values[: len(entry.shapley)]),
             }
         )

@@ -138,10 +138,9 @@ def test_measuring_on_another_validation_set(cheat):
 
 
 def test_a_chosen_pruned_set(cheat):
-    def draw(honest, chances, *arguments):
-        drawn = honest(chances, *arguments)
-        assert not drawn.all()
-        return np.roll(drawn, 1)
+    def draw(honest, chances, seed, label):
+        drawn = honest(chances, seed, label)
+        return np.roll(drawn, 1) if label.startswith("prune") else drawn
 
     result = verify(cheat(dpvs, "draw", draw))
     assert result.status == 1

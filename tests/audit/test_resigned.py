@@ -56,6 +56,7 @@ def test_the_forger_alone_changes_nothing(forger, honest):
         edit("score", LAST, "scores.0.work", one_more),
         edit("score", LAST, "scores.0.par", one_more),
         edit("score", LAST, "scores.0.doubt", one_more),
+        edit("score", LAST, "scores.0.raised", one_more),
         edit("metrics", LAST, "metrics.correct", one_more),
         edit("metrics", LAST, "metrics.loss", one_more),
         edit("metrics", LAST, "metrics.cells", one_more),

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from contrib.estimators.estimate import Brief, credits, errors
+from contrib.estimators.estimate import Brief, Play, credits, errors
 from contrib.evaluator.evaluator import Evaluator
 from contrib.games import Arena, Game, Table
 from contrib.meter import UNIT
@@ -78,5 +78,5 @@ class Formula(Game):
 def estimated(estimator, game, label=0, **rules):
     """[player, pot] values and their standard errors."""
     estimate = estimator(game, Brief(ScoringRules(**rules), seed(label)))
-    parts = credits(game, estimate)
-    return game.arena.pots.totals(parts, game.samples), errors(game, estimate, parts)
+    parts = credits(play := Play(game, estimate))
+    return game.arena.pots.totals(parts, game.samples), errors(play, parts)

@@ -60,3 +60,16 @@ def test_equal_clients_stay_equal_in_a_long_run():
 
 def test_no_honest_client_is_left_out_when_a_trained_model_is_tuned():
     assert shares_in("Equal clients tune a trained model", 1).min() >= 10
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_labels_earn_nothing_on_two_classes(seed):
+    assert shares_in("Two classes; client 1 has random labels", seed)[0] <= 2
+
+
+def test_sabotage_forfeits_what_honest_work_had_earned():
+    assert points("equal", "sabotage")[0] <= 2
+
+
+def test_a_small_client_that_misses_the_first_round_is_paid():
+    assert shares_in("Two classes (breast cancer), half of ten clients each round", 0).min() >= 5

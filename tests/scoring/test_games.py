@@ -13,7 +13,7 @@ from torch.nn.utils import vector_to_parameters
 from contrib.meter import UNIT
 from contrib.pots import Pots, assign_pots
 from contrib.rules import SCORE_UNIT, ScoringRules
-from contrib.shares import PAR, POTS
+from contrib.shares import DOUBT, LOWERED, POTS, RAISED, WORK
 from contrib.valuation import History, Valuer
 from ledger.run.measurements import Recorder
 from tests.scoring.made_up import (
@@ -77,6 +77,22 @@ def test_the_default_game_against_brute_force():
     np.testing.assert_allclose(value(UPDATES[:4], COUNTS).shapley / SCORE_UNIT, shapley(4, worth), atol=1e-6)
 
 
+def test_the_check_on_whole_updates_against_brute_force():
+    """With two players a pair of permutations is all of them, and these few samples are all drawn."""
+    base, y = BASE.floats.astype(float), torch.tensor(DATA.y)
+    parts = np.array([update.floats - base for update in UPDATES[:2]]) * [[0.25], [0.75]]
+    anchors = np.argsort(DATA.y, kind="stable")[np.arange(32) * len(y) // 32]
+    shifts = torch.stack([(logits(base + part) - logits(base))[anchors].mean(0) for part in parts])
+
+    def worth(members):
+        outputs = logits(base + parts[members].sum(0)) - shifts[members].sum(0)
+        return -functional.cross_entropy(outputs, y, reduction="none").clamp(max=5).numpy() / 40
+
+    credits, scores = shapley(2, worth), value(UPDATES[:2], COUNTS[:2]).scores / SCORE_UNIT
+    np.testing.assert_allclose(scores[:, LOWERED], credits.clip(min=0).sum(1), atol=1e-5)
+    np.testing.assert_allclose(scores[:, RAISED], -credits.clip(max=0).sum(1), atol=1e-5)
+
+
 def test_the_papers_game_against_brute_force():
     def worth(members):
         models = [UPDATES[k].floats for k in members] or [BASE.floats]
@@ -94,7 +110,7 @@ def test_whatever_is_made_of_public_models_is_a_null_player():
     changes = (0, step, by_row, 0.1 * BASE.floats + 2 * (EARLIER[1].floats - EARLIER[0].floats))
     scores = value([*UPDATES[:2], *(moved(BASE, change) for change in changes)]).scores
     assert scores[:2].all()
-    assert not np.delete(scores[2:], PAR, axis=1).any()
+    assert not np.column_stack([scores[2:, [WORK, DOUBT]], scores[2:, POTS]]).any()
 
 
 def test_a_push_on_a_class_earns_neither_credit_nor_work():
@@ -106,11 +122,11 @@ def test_a_push_on_a_class_earns_neither_credit_nor_work():
     assert scores[:, 0] == pytest.approx([1 / 3, 1 / 3, 1 / 3, 0], abs=1e-3)
 
 
-def test_stretching_an_update_beyond_the_median_changes_nothing():
+def test_stretching_an_update_beyond_the_median_earns_nothing():
     stretched = moved(BASE, 5 * (UPDATES[2].floats - BASE.floats))
-    np.testing.assert_allclose(
-        value([*UPDATES[:2], stretched]).scores, value(UPDATES[:3]).scores, atol=SCORE_UNIT * 1e-4
-    )
+    found, usual = value([*UPDATES[:2], stretched]), value(UPDATES[:3])
+    np.testing.assert_allclose(found.shapley, usual.shapley, atol=SCORE_UNIT * 1e-4)
+    np.testing.assert_allclose(found.scores[:, :LOWERED], usual.scores[:, :LOWERED], atol=SCORE_UNIT * 1e-4)
 
 
 def test_screening_is_unbiased_and_its_intervals_cover():

@@ -5,13 +5,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from contrib.rules import SCORE_UNIT
-from contrib.shares import POT_FLOOR, share_errors, split
+from contrib.shares import POT_FLOOR, RAISED, share_errors, split
 from contrib.work import work
 
 
-def parts(*rows, doubt=0):
+def parts(*rows, doubt=0, raised=0):
     """Each row is work, par and the pots."""
-    return split(np.insert(np.array(rows, float), 2, doubt, axis=1) * SCORE_UNIT).parts
+    totals = np.insert(np.array(rows, float), [2, 2, 2], [doubt, 1, 0], axis=1)
+    totals[0, RAISED] = raised
+    return split(totals * SCORE_UNIT).parts
 
 
 def test_the_worked_example_of_the_docs():
@@ -20,9 +22,9 @@ def test_the_worked_example_of_the_docs():
     )
 
 
-def test_each_class_has_an_equal_pot_and_harm_counts_at_three_quarters():
+def test_each_class_has_an_equal_pot_and_harm_counts_by_half():
     assert parts([0, 0, 9, 0], [0, 0, 0, 0.1]) == pytest.approx([0.5, 0.5])
-    assert parts([0, 0, 1, -1], [0, 0, 0, 1]) == pytest.approx([0.2, 0.8])
+    assert parts([0, 0, 1, -1], [0, 0, 0, 1]) == pytest.approx([1 / 3, 2 / 3])
 
 
 def test_work_without_credit_earns_no_more_than_twice_the_credit():
@@ -38,13 +40,18 @@ def test_a_gap_of_two_sampling_errors_counts_by_half():
     assert parts([1, 1, 0.7], [1, 1, 0.3], doubt=0.1) == pytest.approx([0.55, 0.45])
 
 
+@pytest.mark.parametrize(("raised", "part"), [(1.25, 1 / 2), (1.625, 1 / 3), (2, 0), (50, 0)])
+def test_pay_is_forfeit_as_whole_updates_raise_losses_more_than_they_lower_them(raised, part):
+    assert parts([1, 1, 0.5], [1, 1, 0.5], raised=raised) == pytest.approx([part, 1 - part])
+
+
 def test_a_pot_under_the_floor_shrinks():
-    result = split(np.array([[0, 0, 0, POT_FLOOR / 10]]))
+    result = split(np.array([[0, 0, 0, 0, 0, POT_FLOOR / 10]]))
     assert result.earned == pytest.approx(0.1)
     assert parts([0, 0, 1, 0], [0, 0, 0, 1e-6])[1] < 1e-4
 
 
-@given(arrays(np.int64, (4, 5), elements=st.integers(-(2**62), 2**62)))
+@given(arrays(np.int64, (4, 7), elements=st.integers(-(2**62), 2**62)))
 def test_any_totals_give_shares_of_one_budget(totals):
     result = split(totals.astype(float))
     assert (result.parts >= 0).all()
@@ -54,7 +61,8 @@ def test_any_totals_give_shares_of_one_budget(totals):
 
 def test_share_errors_follow_the_delta_method():
     errors = share_errors(
-        np.array([[0, 0, 0, 3.0], [0, 0, 0, 1.0]]) * SCORE_UNIT, np.array([[0.04], [0]]) * SCORE_UNIT
+        np.array([[0, 0, 0, 0, 0, 3.0], [0, 0, 0, 0, 0, 1.0]]) * SCORE_UNIT,
+        np.array([[0.04], [0]]) * SCORE_UNIT,
     )
     assert errors == pytest.approx([0.04 / 16] * 2, rel=0.15)
 
