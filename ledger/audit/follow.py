@@ -6,23 +6,21 @@ which recalls the rounds that passed on the way.
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fl_core.errors import InputError
 from ledger.audit.forks import fork
-from ledger.audit.memory import Memory
 from ledger.audit.replay import Replay
 from ledger.audit.verdict import Anchors, Audit, Scope
 from ledger.audit.verify import verify
-from ledger.chain.blocks import Block, Settlement, Signed
-from ledger.chain.errors import Finding, Invalid
+from ledger.chain.blocks import Block, Signed
+from ledger.chain.errors import Finding
 from ledger.chain.keys import sha256
 from ledger.chain.state import Chain
 from ledger.home import Home
 from ledger.run.opening import Opening
-from ledger.run.spot import Spot
 from ledger.sources.address import Address, address_of
 from ledger.sources.folder import Folder
 from ledger.sources.lapses import rollback
@@ -35,24 +33,6 @@ PAUSE = 2.0  # seconds between looks at the source
 
 class _Changed(Exception):
     """The source no longer holds a block that was read from it. An audit says what became of it."""
-
-
-class _LiveReplay(Replay):
-    def extend(self, block: Block, opening: Opening, home: Home) -> None:
-        """After `run`, replay a block that the chain has just taken in. One round needs no cluster."""
-        chain, self._memory = self._final, Memory(home)
-        self._scope, self._wanted = replace(self._scope, cluster=None), range(1, chain.rounds + 1)
-        self._spot = self._spot and Spot(chain.accounts)
-        try:
-            with closing(self._memory):
-                self._check(chain, block, opening)
-            if isinstance(block, Settlement):
-                self._drift.check(chain.accounts)
-        except Finding as finding:
-            finding.block = chain.size - 1 if finding.block is None else finding.block
-            if isinstance(finding, Invalid):
-                raise
-            self._doubt(finding)
 
 
 def follow(
@@ -95,7 +75,7 @@ def _steps(
         raise InputError("a bundle does not grow; --follow takes a run folder or a URL")
     if next(walk(source))[0].id != chain.id:
         raise _Changed
-    replay = None if scope.level == "chain" else _LiveReplay(source, chain, scope, home, audit)
+    replay = None if scope.level == "chain" else Replay(source, chain, scope, home, audit)
     if replay:
         replay.run(lambda _done, _rounds: None)
     while not chain.sealed:
@@ -107,7 +87,7 @@ def _steps(
                 opening = Opening.after(chain)
                 block = chain.extend(signed)
                 if replay:
-                    replay.extend(block, opening, home)
+                    replay.extend(block, opening)
             if chain.size == size and time.monotonic() > deadline:
                 return
 

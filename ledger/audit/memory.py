@@ -34,5 +34,6 @@ class Memory:
             self._db.table("passed").insert(row, pk="block", replace=True)
 
     def close(self) -> None:
-        if "_db" in vars(self):
-            self._db.close()
+        """The next use opens it again."""
+        if db := vars(self).pop("_db", None):
+            db.close()

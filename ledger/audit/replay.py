@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -38,15 +39,7 @@ class Replay:
         opening, final = None, self._final
         with closing(self._memory), self._held:
             for chain, block, _ in islice(walk(self._source), final.size):
-                try:
-                    self._check(chain, block, opening)
-                    if isinstance(block, Settlement) or chain.size == final.size:
-                        self._drift.check(chain.accounts)
-                except Finding as finding:
-                    finding.block = chain.size - 1 if finding.block is None else finding.block
-                    if isinstance(finding, Invalid):
-                        raise
-                    self._doubt(finding)
+                self._take(chain, block, opening, last=chain.size == final.size)
                 opening = Opening.after(chain)
                 progress(chain.rounds, final.rounds)
         if chain.tip != final.tip:
@@ -63,6 +56,25 @@ class Replay:
             message = f"{count} rounds were not replayed, from round {first}; go on with --resume"
             self._audit.not_checked.append(f"rounds outside {self._wanted.start}-{self._wanted.stop - 1}")
             self._doubt(Unproven("range", message))
+
+    def extend(self, block: Block, opening: Opening) -> None:
+        """After `run`, replay a block that the chain has since taken in. One round needs no cluster."""
+        chain = self._final
+        self._scope, self._wanted = replace(self._scope, cluster=None), range(1, chain.rounds + 1)
+        self._spot = self._spot and Spot(chain.accounts)
+        with closing(self._memory):
+            self._take(chain, block, opening, last=False)
+
+    def _take(self, chain: Chain, block: Block, opening: Opening | None, *, last: bool) -> None:
+        try:
+            self._check(chain, block, opening)
+            if last or isinstance(block, Settlement):
+                self._drift.check(chain.accounts)
+        except Finding as finding:
+            finding.block = chain.size - 1 if finding.block is None else finding.block
+            if isinstance(finding, Invalid):
+                raise
+            self._doubt(finding)
 
     @cached_property
     def _auditor(self) -> "Auditor":

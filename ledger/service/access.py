@@ -1,8 +1,9 @@
 """Who may see what. Every route that touches a run gets it from `Gate.admit`."""
 
 import hmac
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Path, Request
@@ -12,13 +13,17 @@ from ledger.service.keeper import Keeper
 from ledger.service.tokens import Role, Tokens
 from ledger.service.view import View
 
-COOKIE = "fl-ledger-token"
 RUN_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
 
-def token_of(request: Request) -> str:
+def bearer_of(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else request.cookies.get(COOKIE, "")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def token_of(request: Request) -> str:
+    gate = gate_of(request)
+    return bearer_of(request) or gate.sessions.get(request.cookies.get(gate.cookie, ""), "")
 
 
 def unauthorised() -> HTTPException:
@@ -47,9 +52,12 @@ class Visit:
         assert self.keeper.view
         return self.keeper.view
 
-    def require_auditor(self) -> None:
+    def require_auditor(self, request: Request) -> None:
+        """A cookie is not enough, since browsers hand it to every other port of the host."""
+        if not (self.role and bearer_of(request)):
+            raise unauthorised()
         if self.role != "auditor":
-            raise HTTPException(403, "This needs an auditor's token.") if self.role else unauthorised()
+            raise HTTPException(403, "This needs an auditor's token.")
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,14 @@ class Gate:
     published: bool
     #: An auditor's token for every run, which is stored nowhere.
     own_token: str | None
+    #: The name of this server's cookie, and the token that each of its values stands for.
+    cookie: str
+    sessions: dict[str, str] = field(default_factory=dict)
+
+    def session_of(self, token: str) -> str:
+        known = (session for session, held in list(self.sessions.items()) if held == token)
+        self.sessions[session := next(known, None) or secrets.token_urlsafe()] = token
+        return session
 
     def is_own(self, token: str) -> bool:
         return bool(

@@ -233,7 +233,7 @@ def blob(
     visit: Admitted, request: Request, digest: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
 ) -> Response:
     """An update, a model, the validation set or measurements, by SHA-256. It needs an auditor's token."""
-    visit.require_auditor()
+    visit.require_auditor(request)
     path = visit.keeper.path / "blobs" / digest
     found(path.is_file() and not path.is_symlink(), "blob")
     # A cache must ask each time, so that a revoked token gets nothing from it.

@@ -16,7 +16,7 @@ from ledger.chain.blocks import Round
 from ledger.chain.errors import Finding
 from ledger.payout.formats.html import environment
 from ledger.service import heatmaps, terms
-from ledger.service.access import COOKIE, Admitted, AllAdmitted, Visit, gate_of, token_of
+from ledger.service.access import Admitted, AllAdmitted, Visit, gate_of, token_of
 from ledger.service.api import Height, Number, found, payee_of
 from ledger.service.listing import Listing
 from ledger.sources.folder import Folder
@@ -141,9 +141,9 @@ async def sign_in(request: Request) -> Response:
 
 
 @router.post("/sign-out")
-def sign_out() -> Response:
+def sign_out(request: Request) -> Response:
     response = RedirectResponse("/", 303)
-    response.delete_cookie(COOKIE)
+    response.delete_cookie(gate_of(request).cookie)
     return response
 
 
@@ -159,5 +159,6 @@ def _text(name: str) -> str:
 
 def _signed_in(request: Request, token: str, target: str) -> Response:
     response = RedirectResponse(target if target.startswith("/runs/") else "/", 303)
-    response.set_cookie(COOKIE, token, httponly=True, samesite="lax", secure=request.url.scheme == "https")
+    gate, secure = gate_of(request), request.url.scheme == "https"
+    response.set_cookie(gate.cookie, gate.session_of(token), httponly=True, samesite="lax", secure=secure)
     return response

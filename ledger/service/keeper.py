@@ -14,7 +14,6 @@ from ledger.chain.state import Chain
 from ledger.payout.report import Collector
 from ledger.service.view import Log, View
 from ledger.sources.folder import Folder
-from ledger.sources.locate import stamp
 from ledger.sources.source import damaged, read_blobs, signed_checkpoint
 
 PAUSE = 0.5  # seconds between looks at the database's time stamps
@@ -65,9 +64,8 @@ class Keeper:
                 return
 
     def _look(self, folder: Folder) -> None:
-        if not self._chain and folder.is_blank():
-            raise Unproven("empty", "it has no block yet")
-        if (now := stamp(self.path)) != self._stamp:
+        status = (self.path / "ledger.db").stat()
+        if (now := (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)) != self._stamp:
             self._stamp, known = now, len(self._log.hashes)
             self._catch_up(folder, max(known - 1, 0))
             if known:  # a change that added no block is compared at once

@@ -3,7 +3,7 @@
 import re
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from ipaddress import ip_network
@@ -16,13 +16,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from fl_core.errors import InputError
-from ledger.chain.errors import Unproven
+from ledger.chain.errors import Invalid, Unproven
 from ledger.home import Home
 from ledger.service import api, explorer
 from ledger.service.access import Gate
 from ledger.service.guard import Guard
 from ledger.service.keeper import Keeper
 from ledger.service.tokens import Tokens, new_token
+from ledger.sources.folder import Folder
 from ledger.sources.locate import run_folder
 from ledger.sources.remote import is_loopback
 
@@ -66,17 +67,18 @@ class Service:
     def __init__(self, folders: dict[str, Path], settings: Settings, held: ExitStack) -> None:
         keepers: dict[str, Keeper] = {}
         local = is_loopback(settings.host) and not settings.proxy
-        self.gate = Gate(keepers, Tokens(settings.home), settings.publish, new_token() if local else None)
-        self._server = uvicorn.Server(_config(_app(self.gate, settings), settings))
         self._socket = held.enter_context(_listen(settings))
+        port, own_token = self._socket.getsockname()[1], new_token() if local else None
+        self.gate = Gate(keepers, Tokens(settings.home), settings.publish, own_token, f"fl-ledger-{port}")
+        self._server = uvicorn.Server(_config(_app(self.gate, settings), settings))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        self.root = f"http{'s' if settings.tls_cert else ''}://{host}:{self._socket.getsockname()[1]}"
+        self.root = f"http{'s' if settings.tls_cert else ''}://{host}:{port}"
         self.urls = [f"{self.root}/runs/{name}" for name in folders]
         self.sign_in = f"{self.root}/sign-in?token={self.gate.own_token}" if local else None
         keepers |= {name: Keeper(name, folder, held) for name, folder in folders.items()}
         for keeper in keepers.values():
             keeper.ready.wait()
-            if isinstance(keeper.damage, Unproven):  # too early, or too new a format: neither is damage
+            if isinstance(keeper.damage, Unproven):  # a later format is no damage
                 raise InputError(f"{keeper.path} cannot be served: {keeper.damage.message}")
 
     def run(self) -> None:
@@ -93,6 +95,9 @@ def prepare(runs: Sequence[Path], settings: Settings) -> Iterator[Service]:
     for path in runs:
         if (folder := run_folder(path)) is None:
             raise InputError(f"{path} is not a run folder: it has no ledger.db")
+        with ExitStack() as held, suppress(Invalid):  # damage is for the pages to show
+            if Folder(folder, held).is_blank():
+                raise InputError(f"{folder} cannot be served: it has no block yet")
         name = stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.resolve().name).strip(".-") or "run"
         while name in folders:
             name = f"{stem}-{int(name[len(stem) + 1 :] or 1) + 1}"

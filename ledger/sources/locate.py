@@ -35,15 +35,3 @@ def open_source(location: str | Path) -> Iterator[Source]:
 def run_folder(path: Path) -> Path | None:
     folder = path.parent if path.name == "ledger.db" else path
     return folder if (folder / "ledger.db").is_file() else None
-
-
-def stamp(location: str | Path) -> object:
-    """Something that is cheap to get, and changes when the ledger there does."""
-    if address := address_of(location):
-        from ledger.sources.remote import Remote
-
-        with ExitStack() as held:
-            return Remote(address, held).latest()
-    folder = run_folder(path := Path(location))
-    status = (folder / "ledger.db" if folder else path).stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -92,12 +92,6 @@ class Remote:
         self._open()
         return self._note if size == self._promised.size else None
 
-    def latest(self) -> bytes:
-        """The server's newest checkpoint, unchecked."""
-        with self._asking():
-            self._run = self._run or self._only_run()
-            return self._read(f"api/runs/{self._run}/checkpoint", _MOST_NOTE_BYTES)
-
     def _open(self) -> None:
         if self._opened:
             return
@@ -114,7 +108,9 @@ class Remote:
 
     def _renew(self) -> None:
         self._have = self._kept.size  # first, or what another process fetches now would look like a rollback
-        self._note = self.latest().decode(errors="replace")
+        with self._asking():
+            note = self._read(f"api/runs/{self._run}/checkpoint", _MOST_NOTE_BYTES)
+        self._note = note.decode(errors="replace")
         try:
             self._promised: Checkpoint = open_checkpoint(self._note, self._first.note_key)
         except ValueError as error:

@@ -101,6 +101,15 @@ def test_a_stored_token_is_not_taken_from_a_link_and_signing_in_stays_on_the_sit
     assert HTTP.post(f"{private.root}/sign-in", content=bytes(2000)).status_code == 413
 
 
+def test_the_cookie_opens_pages_but_is_no_token_and_fetches_no_blob(private, tokens, blob):
+    cookie = HTTP.post(f"{private.root}/sign-in", data={"token": tokens["auditor"]}).headers["Set-Cookie"]
+    HTTP.cookies.clear()
+    pair = cookie.partition(";")[0]
+    assert get(private, "/runs/trained", Cookie=pair).status_code == 200
+    assert get(private, f"/api/runs/trained/blobs/{blob.name}", Cookie=pair).status_code == 401
+    assert get(private, "/runs/trained", pair.partition("=")[2]).status_code == 401
+
+
 def test_on_loopback_only_loopback_names_are_answered(published):
     assert published.root.startswith("http://127.0.0.1:")
     assert get(published, "/api/runs", Host="localhost:1").status_code == 200
