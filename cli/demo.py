@@ -42,7 +42,7 @@ def demo(out: Path | None) -> int:
 
         click.echo("\n2. An auditor replays every round.")
         audit, report = payout(run, Anchors(home=home), Scope(device="cpu"))
-        status = printing.print_audit(audit)
+        status = printing.print_audit(audit, brief=True)
         if status or report is None:
             return status
         click.echo("\n3. Who is owed what.")
@@ -59,4 +59,4 @@ def demo(out: Path | None) -> int:
             for level in ("chain", "full")
         )
         click.echo(f"Signatures and links alone say: {signed.verdict}. The replay says:")
-        return 0 if printing.print_audit(replayed) == 1 else 1
+        return 0 if printing.print_audit(replayed, brief=True) == 1 else 1

@@ -23,8 +23,12 @@ def ledger() -> None:
     """
 
 
-_VERBOSE = click.option("--verbose", is_flag=True, expose_value=False, help="Show a traceback on error.")
-_VERBOSE(ledger)
+def _add_verbose(command: click.Command) -> None:
+    click.option("--verbose", is_flag=True, expose_value=False, help="Show a traceback on error.")(command)
+    for inner in command.commands.values() if isinstance(command, click.Group) else ():
+        _add_verbose(inner)
+
+
 for _command in (
     *(
         demo.demo,
@@ -45,7 +49,8 @@ for _command in (
     ),
     *(evidence.export, evidence.checkpoint, evidence.receipt, evidence.check_receipt, evidence.compare),
 ):
-    ledger.add_command(_VERBOSE(_command))
+    ledger.add_command(_command)
+_add_verbose(ledger)
 
 
 def run(arguments: list[str]) -> int:

@@ -49,22 +49,10 @@ def audit(command: Command) -> Command:
 
 
 def anchors_of(options: dict[str, Any]) -> "Anchors":
-    from ledger.audit.verdict import Anchors
-    from ledger.chain.files import read_small
-    from ledger.home import read_public_key
+    from ledger.audit.anchoring import read_anchors
 
-    pinned = options["ledger_id"]
-    if pinned is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", pinned.strip()):
-        raise InputError("--ledger takes the whole id: 64 hexadecimal digits")
-    notes = []
-    if options.get("checkpoint") or options.get("receipt"):
-        from ledger.audit.forks import checkpoint_note
-        from ledger.audit.receipts import Receipt
-
-        notes += [checkpoint_note(read_small(path)) for path in options["checkpoint"]]
-        notes += [Receipt.read(path).checkpoint_note() for path in options["receipt"]]
-    return Anchors(
-        options["key"] and read_public_key(options["key"]), pinned and bytes.fromhex(pinned), notes
+    return read_anchors(
+        options["key"], options["ledger_id"], options.get("checkpoint", ()), options.get("receipt", ())
     )
 
 

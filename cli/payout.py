@@ -89,7 +89,7 @@ def _publish(
         _check_output(output, source)
     with printing.replay_progress(scope.level) as progress:
         audit, report = pay(source, options.anchors_of(given), scope, progress=progress)
-    status = printing.print_audit(audit, err=True)
+    status = printing.print_audit(audit, err=True, brief=bool(report and not output))
     if report:
         printing.write(content(report), output)
     return status

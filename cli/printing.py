@@ -42,15 +42,15 @@ def write(content: bytes, path: Path | None, *, overwrite: bool = True) -> None:
         file.write(content)
 
 
-def print_audit(audit: "Audit", *, err: bool = False) -> int:
-    """Returns the exit status."""
+def print_audit(audit: "Audit", *, err: bool = False, brief: bool = False) -> int:
+    """Returns the exit status. `brief` leaves out what a report repeats."""
     from ledger.audit.verdict import SIMULATED
 
     lines = [
         f"{audit.verdict.upper()} at level {audit.level}",
         *(f"  {finding}" for finding in audit.findings),
     ]
-    if chain := audit.chain:
+    if (chain := audit.chain) and not brief:
         lines += [f"ledger      {chain.id.hex()}", f"checkpoint  {chain.checkpoint}"]
         lines += [f"note        {SIMULATED}"] if chain.genesis.simulated else []
     lines += [f"note        {note}" for note in audit.notes]

@@ -32,7 +32,7 @@ def terms_in_words(keyring: Keyring, terms: Terms, chain: Chain) -> Lines:
         ("coordinator", f"key {fingerprint(genesis.coordinator)}, at {terms.address}"),
         (
             "budget",
-            f"{money.written(money.budget_minor)} {money.currency} over {genesis.rules.rounds} rounds",
+            f"{money.written(money.budget_minor)} {money.unit} over {genesis.rules.rounds} rounds",
         ),
         ("rule", rule_in_words(genesis.rules)),
         ("model", f"{model.name}, {origin}"),
@@ -65,12 +65,12 @@ def standing(keyring: Keyring, chain: Chain) -> Lines:
             ("key", fingerprint(seat.key)),
             ("samples", str(seat.samples)),
             ("share", f"{float(chain.accounts.shares().get(name, 0)):.2%}, by the recorded scores"),
-            ("settled", f"{money.written(chain.accounts.paid.get(name, 0))} {money.currency}"),
+            ("settled", f"{money.written(chain.accounts.paid.get(name, 0))} {money.unit}"),
             ("rounds missed", str(seat.absences)),
         ]
         if chain.sealed:
             owed = next((one.amount for one in chain.accounts.closing()[0] if one.member == name), 0)
-            lines.append(("owed in all", f"{money.written(owed)} {money.currency}"))
+            lines.append(("owed in all", f"{money.written(owed)} {money.unit}"))
     for number in range(1, chain.rounds + 1):
         if (path := keyring.unrecorded(number)).exists():
             lines.append(("not recorded", f"your update for round {number}, {path}"))

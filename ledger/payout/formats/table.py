@@ -38,12 +38,12 @@ def render(report: Report) -> bytes:
     ]
     totals.append(("unallocated", "", "", report.amount(report.unallocated_minor)))
     totals.append(("budget", "", "", report.amount(money.budget_minor)))
-    header = ("member", "share", "±", money.currency, *([] if periodic else ["reference"]), "key")
+    header = ("member", "share", "±", money.unit, *([] if periodic else ["reference"]), "key")
     parts = [table(header, totals, range(1, 4))]
     if periodic:
         payments = [
             (line.id, line.period, report.amount(line.amount_minor), line.reference, line.kind)
             for line in report.lines
         ]
-        parts.append(table(("member", "period", money.currency, "reference", "kind"), payments, (1, 2)))
+        parts.append(table(("member", "period", money.unit, "reference", "kind"), payments, (1, 2)))
     return "\n".join([*parts, table(("", ""), provenance(report))]).encode()

@@ -1,0 +1,31 @@
+"""From the files and the id that an auditor names to its anchors."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from fl_core.errors import InputError
+from ledger.audit.forks import checkpoint_note
+from ledger.audit.verdict import Anchors
+from ledger.chain.files import read_small
+from ledger.home import read_public_key
+
+
+def read_anchors(
+    key: str | Path | None,
+    ledger_id: str | None,
+    checkpoints: Sequence[str | Path],
+    receipts: Sequence[str | Path],
+) -> Anchors:
+    if ledger_id is not None and not re.fullmatch("[0-9a-fA-F]{64}", ledger_id.strip()):
+        raise InputError("a ledger is named by its whole id: 64 hexadecimal digits")
+    notes = [checkpoint_note(read_small(Path(path))) for path in checkpoints]
+    if receipts:
+        from ledger.audit.receipts import Receipt
+
+        notes += [Receipt.read(Path(path)).checkpoint_note() for path in receipts]
+    return Anchors(
+        None if key is None else read_public_key(Path(key)),
+        None if ledger_id is None else bytes.fromhex(ledger_id),
+        notes,
+    )
