@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from contrib.meter import Meter
 from contrib.novelty import MEMORY, new_parts
 from fl_core.admission import find_defect
 from fl_core.aggregation import aggregate
+from fl_core.exact import Floats
 from ledger.audit.verdict import Anchors, Scope
 from ledger.audit.verify import verify
 from ledger.chain.keys import sha256
@@ -36,7 +38,7 @@ _KEYS: dict[str, Any] = {
     "validation_samples": 2000,
     "device": "cpu",
 } | ({"data_dir": str(_DEBIAN)} if _DEBIAN.is_dir() else {})
-_TRIES = 2
+_TRIES = 7
 
 
 @contextmanager
@@ -58,49 +60,62 @@ def local_cluster(workers: int) -> Iterator[LocalCluster]:
 
 
 def run() -> None:
-    threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    try:
-        with trained(_KEYS) as played:
-            columns, ceiling = [_seconds(played, None)], _ceiling(played)
-            for workers in (1, 2):
-                with local_cluster(workers) as cluster:
-                    columns.append(_seconds(played, cluster.scheduler_address))
-        with local_cluster(1) as cluster:
-            costs = _costs_of_an_update(cluster.scheduler_address)
-    finally:
-        torch.set_num_threads(threads)
+    with trained(_KEYS) as played, local_cluster(1) as one, local_cluster(2) as two:
+        addresses = None, one.scheduler_address, two.scheduler_address
+        actions = {"Scoring": _score, "`verify`": _audit, "`train`, with its local training": _train}
+        sides = {name: [partial(action, played, at) for at in addresses] for name, action in actions.items()}
+        sides["Scoring"].append(partial(_score_twice_apart, played))
+        seconds = {name: _in_turns(each) for name, each in sides.items()}
+        costs = _costs_of_an_update(one.scheduler_address)
     print_table(
         "Dask: cnn on Fashion-MNIST, 10 clients, 4 rounds, 2,000 validation samples, by the clock",
         ("Work", "No cluster", "One worker", "Two workers", "Two against one"),
         [
-            (
-                name,
-                *(duration(column[name]) for column in columns),
-                f"{columns[1][name] / columns[2][name]:.2f}×",
-            )
-            for name in columns[0]
+            (name, *map(duration, np.median(tries[:3], axis=1)), _spread(tries[1] / tries[2]))
+            for name, tries in seconds.items()
         ],
     )
-    print(f"\nTwo unconnected processes score {ceiling:.2f}× as fast as one on this machine.")
+    ceiling = _spread(2 * seconds["Scoring"][0] / seconds["Scoring"][3])
+    print(f"\nTwo unconnected processes score {ceiling} as fast as one on this machine.")
     print_table("What the coordinator spends on one ResNet18 update", ("Step", "CPU time"), costs)
 
 
-def _ceiling(played: Run) -> float:
+def _in_turns(sides: list[Callable[[], None]]) -> Floats:
+    """[side, try]. In turns, a machine's slow spells hit all sides. The first turn loads torch, and is cut."""
+    return np.array([[_timed(side) for side in sides] for _ in range(1 + _TRIES)][1:]).T
+
+
+def _spread(ratios: Floats) -> str:
+    return f"{np.median(ratios):.2f}× ({ratios.min():.2f} to {ratios.max():.2f})"
+
+
+def _score(played: Run, address: str | None) -> None:
+    with ExitStack() as held:
+        meter: Meter = played.scene.evaluator
+        if address:
+            source = held.enter_context(open_source(played.folder))
+            meter = Cluster(address, held).meter(source, played.chain, None, meter)
+        list(played.value({}, meter))
+
+
+def _audit(played: Run, address: str | None) -> None:
+    scope = Scope(device="cpu", cluster=address)
+    assert verify(played.folder, Anchors(home=played.home), scope).verdict == "verified"
+
+
+def _train(played: Run, address: str | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        train(Path(scratch) / "run", _KEYS | ({"cluster": address} if address else {}), home=played.home)
+
+
+def _score_twice_apart(played: Run) -> None:
     """What a second core is worth with no cluster at all. Virtual cores often share one real core's units."""
-
-    def score(processes: int) -> None:
-        fork = multiprocessing.get_context("fork")
-        running = [
-            fork.Process(target=list, args=[played.value({}, played.scene.evaluator)])
-            for _ in range(processes)
-        ]
-        for process in running:
-            process.start()
-        for process in running:
-            process.join()
-
-    return 2 * _timed(lambda: score(1)) / _timed(lambda: score(2))
+    running = [multiprocessing.get_context("fork").Process(target=_score, args=[played, None]) for _ in "ab"]
+    for process in running:
+        process.start()
+    for process in running:
+        process.join()
 
 
 def _costs_of_an_update(address: str) -> list[tuple[str, str]]:
@@ -126,29 +141,6 @@ def _costs_of_an_update(address: str) -> list[tuple[str, str]]:
             "Send it to the cluster": lambda: pool.result(pool.submit(id, blobs)),
         }
         return [(name, duration(_timed(step, time.process_time) / count)) for name, step in steps.items()]
-
-
-def _seconds(played: Run, address: str | None) -> dict[str, float]:
-    """The best of a few tries, so that a worker's import of torch is not counted."""
-
-    def score() -> None:
-        with ExitStack() as held:
-            meter: Meter = played.scene.evaluator
-            if address:
-                source = held.enter_context(open_source(played.folder))
-                meter = Cluster(address, held).meter(source, played.chain, None, meter)
-            list(played.value({}, meter))
-
-    def audit() -> None:
-        scope = Scope(device="cpu", cluster=address)
-        assert verify(played.folder, Anchors(home=played.home), scope).verdict == "verified"
-
-    def whole_run() -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            train(Path(scratch) / "run", _KEYS | ({"cluster": address} if address else {}), home=played.home)
-
-    actions = {"Scoring": score, "`verify`": audit, "`train`, with its local training": whole_run}
-    return {name: min(_timed(action) for _ in range(_TRIES)) for name, action in actions.items()}
 
 
 def _timed(action: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:

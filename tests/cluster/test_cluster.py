@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections import Counter
 from contextlib import ExitStack
 
@@ -100,19 +101,17 @@ def shipped(monkeypatch):
 
 
 def kill_during_job(number, dask, monkeypatch):
-    """Kill the worker that is given this job, once the job has been submitted."""
-    submit, count = Client.submit, iter(range(10**6))
+    """Kill the worker that is given this job, while the job is awaited."""
+    run, count = Client.run, iter(range(10**6))
 
-    def submitting(client, *arguments, workers, **options):
-        if fatal := next(count) == number:
-            name = client.run(lambda dask_worker: dask_worker.name, workers=workers)[workers[0]]
+    def running(client, function, *arguments, workers=None, **options):
+        if function is bench.work and next(count) == number:
+            name = run(client, lambda dask_worker: dask_worker.name, workers=workers)[workers[0]]
             dask.workers[name].send_signal(signal.SIGSTOP)  # so that it cannot finish the job first
-        task = submit(client, *arguments, workers=workers, **options)
-        if fatal:
-            dask.kill(name)
-        return task
+            threading.Timer(0.2, dask.kill, [name]).start()
+        return run(client, function, *arguments, workers=workers, **options)
 
-    monkeypatch.setattr(Client, "submit", submitting)
+    monkeypatch.setattr(Client, "run", running)
 
 
 def test_training_and_auditing_on_a_cluster(dask, alone, shipped, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 Blobs lie in files in the worker's own folder, so a round may be larger than its memory.
 """
 
+import asyncio
 import ctypes
 import pickle
 import platform
@@ -23,8 +24,8 @@ _Thing = TypeVar("_Thing")
 
 #: Seconds after which a bench is taken for that of a client that was killed, and cleared.
 _ABANDONED = 3600
-#: Of glibc's `mallopt`, with the largest values that it would choose by itself.
-_MALLOC_OPTIONS = {"M_TRIM_THRESHOLD": (-1, 2**26), "M_MMAP_THRESHOLD": (-3, 2**25)}
+#: Of glibc's `mallopt`, with the largest thresholds that it would choose, and a thread's whole heap.
+_MALLOC_OPTIONS = {"M_TRIM_THRESHOLD": (-1, 2**26), "M_TOP_PAD": (-2, 2**26), "M_MMAP_THRESHOLD": (-3, 2**25)}
 
 
 class Ledger(NamedTuple):
@@ -102,11 +103,16 @@ def _read(session: str, digests: Collection[bytes]) -> list[bytes]:
     return [(_bench(session).folder / digest.hex()).read_bytes() for digest in digests]
 
 
-def work(session: str, stale: Collection[bytes], job: bytes) -> Any:
-    """`job` is a function of a bench, pickled and compressed."""
+async def work(session: str, stale: Collection[bytes], job: bytes, dask_worker: Any) -> Any:
+    """`job` is a function of a bench, pickled and compressed. It takes its turn among the worker's tasks."""
     bench = _bench(session)
     for digest in stale:
         (bench.folder / digest.hex()).unlink()
+    return await asyncio.wrap_future(dask_worker.executor.submit(_do, job, bench))
+
+
+def _do(job: bytes, bench: Bench) -> Any:
+    """Unpickling imports torch, which would stop the worker's heartbeat if it were done on its loop."""
     return pickle.loads(zlib.decompress(job))(bench)
 
 

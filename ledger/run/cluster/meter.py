@@ -27,8 +27,8 @@ from ledger.run.cluster.pool import Pool, connect
 from ledger.run.scene import Scene
 from ledger.sources.source import Source
 
-#: More than one, so that a faster worker can take more. Each costs a round trip.
-_JOBS_A_WORKER = 2
+#: A worker's part is cut into jobs of this many cells, up to so many, so that a faster worker can take more.
+_JOB_CELLS, _JOBS_A_WORKER = 4096, 4
 #: Fewer cells than this are not worth a job of their own.
 _LEAST_CELLS = 512
 
@@ -95,8 +95,9 @@ class ClusterMeter:
         for grid in grids:
             if not grid.mixture.updates:
                 self._model = self._pack(grid.mixture)
-        model, asked = self._model, []
-        for pieces in _deal(grids, _JOBS_A_WORKER * self._pool.width):
+        model, asked, width = self._model, [], self._pool.width
+        each = sum(grid.size for grid in grids) // (width * _JOB_CELLS)
+        for pieces in _deal(grids, width * min(max(each, 1), _JOBS_A_WORKER)):
             packed, parts = (
                 self._pack(grids[pieces[0].grid].mixture),
                 [_cut(grids, piece) for piece in pieces],

@@ -1,7 +1,8 @@
 """The client's side: a queue of jobs, and a thread for each worker that feeds it from there.
 
 Dask carries the jobs but does not place them. It would drop a worker's copy of an update between two batches
-and fetch it again; here a blob goes to a worker once, and stays for as long as the jobs name it.
+and fetch it again; here a blob goes to a worker once, and stays for as long as the jobs name it. A job is a
+call and not a task, since Dask holds back each message about a task to batch it with others.
 """
 
 import logging
@@ -40,7 +41,7 @@ _Result = TypeVar("_Result")
 _CONNECTING, _PATIENCE, _LOOK = 30, 600, 0.5
 #: A job that has lost this many workers is probably what kills them.
 _MOST_LOSSES = 4
-_LOSSES = (ConnectionError, CommClosedError, distributed.KilledWorker, bench.Forgotten)
+_LOSSES = (ConnectionError, CommClosedError, bench.Forgotten)
 
 
 @dataclass
@@ -156,16 +157,7 @@ class Pool:
         self._shipping.forget(address, stale := shelved.difference(job.blobs, job.spare))
         shelved.difference_update(stale)
         shelved.update(missing)
-        task = client.submit(bench.work, self._session, stale, job.packed, workers=there, pure=False)
-        try:
-            while True:
-                with suppress(TimeoutError), client.as_current():
-                    distributed.wait(task, _LOOK)
-                    return task.result(_CONNECTING)
-                if address not in self._workers():
-                    raise ConnectionError
-        finally:
-            task.release()
+        return client.run(bench.work, self._session, stale, job.packed, workers=there)[address]
 
     def _recover(self, address: str, job: _Job, error: Exception) -> None:
         try:
