@@ -49,6 +49,8 @@ class Visit:
         """The view even if a blob is damaged, so that an auditor can see that for itself."""
         if (damage := self.keeper.damage) and damage.check != "blob":
             raise HTTPException(409, str(damage))
+        if self.keeper.fault:
+            raise HTTPException(503, f"The server has stopped checking this ledger: {self.keeper.fault}")
         assert self.keeper.view
         return self.keeper.view
 

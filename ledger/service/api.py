@@ -43,6 +43,7 @@ class Run(BaseModel):
     rounds: int
     sealed: bool
     damage: str | None = Field(description="What the server found wrong with the ledger, if anything.")
+    fault: str | None = Field(description="Why the server has stopped checking a ledger that is not damaged.")
 
 
 class StoredBlock(BaseModel):
@@ -88,6 +89,7 @@ _REFUSALS = {
     404: "There is no such thing.",
     409: "The ledger is damaged.",
     429: "Too many requests.",
+    503: "The server has too many connections, or has stopped checking the ledger.",
 }
 router = APIRouter(
     prefix="/api/runs",
@@ -253,6 +255,7 @@ def _run(visit: Visit) -> Run:
         rounds=report.rounds if report else 0,
         sealed=bool(report and report.sealed),
         damage=str(keeper.damage) if keeper.damage else None,
+        fault=keeper.fault,
     )
 
 

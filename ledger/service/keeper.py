@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fl_core.errors import InputError
 from ledger.chain.blocks import Signed
-from ledger.chain.errors import Finding, Invalid, Unproven
+from ledger.chain.errors import Invalid, Unproven
 from ledger.chain.state import Chain
 from ledger.payout.report import Collector
 from ledger.service.view import Log, View
@@ -21,12 +21,14 @@ _REVIEW = 60.0  # seconds between comparisons of every stored block, while the r
 
 
 class Keeper:
-    """Damage is final: what was read before can no longer be vouched for."""
+    """Damage and faults are final: what was read before can no longer be vouched for."""
 
     def __init__(self, name: str, path: Path, held: ExitStack) -> None:
         self.name, self.path, self._log = name, path, Log(held)
         self.view: View | None = None
-        self.damage: Finding | None = None
+        self.damage: Invalid | None = None
+        #: Why checking has stopped, where the ledger is not to blame: a full disk, or a later format.
+        self.fault: str | None = None
         #: The blocks whose blobs have been held against their digests, and those of them that lack one.
         self.hashed = self.lacking = 0
         #: The blobs that matched.
@@ -48,17 +50,21 @@ class Keeper:
         return self._log.hashes[0].hex() if self._log.hashes else None
 
     def _keep(self) -> None:
-        while not self.damage:
+        while not (self.damage or self.fault):
             try:
                 with ExitStack() as held:
                     self._look(Folder(self.path, held))
             except InputError:  # a writer keeps the database locked
                 self._stamp = None
-            except Finding as finding:
+            except Invalid as finding:
                 self.damage = finding
+            except FileNotFoundError as error:
+                self.damage = damaged(error.strerror)
+            except Unproven as finding:
+                self.fault = finding.message
             except Exception as error:  # pages must not go on as if the run were still being checked
-                self.damage = damaged(error.strerror if isinstance(error, OSError) else repr(error))
-            if self.damage:
+                self.fault = str(error.strerror) if isinstance(error, OSError) else repr(error)
+            if self.damage or self.fault:
                 self.ready.set()
             if self._stop.wait(PAUSE if self.hashed == len(self._log.hashes) else 0.01):
                 return

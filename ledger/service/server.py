@@ -16,7 +16,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from fl_core.errors import InputError
-from ledger.chain.errors import Invalid, Unproven
+from ledger.chain.errors import Invalid
 from ledger.home import Home
 from ledger.service import api, explorer
 from ledger.service.access import Gate
@@ -78,8 +78,8 @@ class Service:
         keepers |= {name: Keeper(name, folder, held) for name, folder in folders.items()}
         for keeper in keepers.values():
             keeper.ready.wait()
-            if isinstance(keeper.damage, Unproven):  # a later format is no damage
-                raise InputError(f"{keeper.path} cannot be served: {keeper.damage.message}")
+            if keeper.fault:
+                raise InputError(f"{keeper.path} cannot be served: {keeper.fault}")
 
     def run(self) -> None:
         self._server.run([self._socket])

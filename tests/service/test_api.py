@@ -1,4 +1,5 @@
 import base64
+import errno
 import shutil
 import sqlite3
 from contextlib import closing
@@ -138,6 +139,24 @@ def test_a_damaged_ledger_is_shown_as_damaged_and_pays_nothing(odd, tmp_path, da
             assert (reply.status_code, "DAMAGED" in reply.text, "USD" in reply.text) == (409, True, False)
         assert get(service, "/api/runs/run/payouts").status_code == 409
         assert ledger("payout", service.root, "--level", "chain")[:2] == (1, "")
+
+
+def test_a_fault_of_the_servers_own_is_not_called_damage(odd, tmp_path, monkeypatch, afresh):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with made_up(run := tmp_path / "run") as writer, serving(run, odd, publish=True) as service:
+        monkeypatch.setattr("ledger.service.view.Log.append", no_room)
+        writer.play()
+        assert "No space" in eventually(lambda: get(service, "/api/runs/run").json()["fault"])
+        for path, status in (("/", 200), ("/runs/run", 503), ("/api/runs/run/payouts", 503)):
+            reply = get(service, path)
+            assert (reply.status_code, "No space" in reply.text, "DAMAGED" in reply.text) == (
+                status,
+                True,
+                False,
+            )
+        assert ledger("verify", service.urls[0], "--level", "chain").status == 2
 
 
 def test_a_run_that_loses_its_last_blocks_is_damaged(odd, tmp_path):

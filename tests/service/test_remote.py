@@ -8,11 +8,12 @@ from contextlib import ExitStack, closing
 import pytest
 
 from fl_core.errors import InputError
+from ledger import verify
 from ledger.sources import remote, transfer
 from ledger.sources.address import Address
 from tests.audit.forging import assert_finds
 from tests.running import ledger
-from tests.service.serving import Exchange, alter, lying, serving
+from tests.service.serving import Exchange, alter, get, lying, serving
 
 pytestmark = pytest.mark.usefixtures("afresh")
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -50,6 +51,16 @@ def test_commands_give_from_a_url_what_they_give_from_the_folder(
     ]:
         served = ledger(command, private.urls[0], "--token-file", file, *options)
         assert served[:2] == (0, ledger(command, trained, *options).out)
+
+
+def test_python_takes_a_token_and_receipts(private, trained, odd, tokens, tmp_path):
+    (receipt := tmp_path / "receipt").write_text(
+        get(private, "/api/runs/trained/members/1/receipts/2", tokens["reader"]).text
+    )
+    assert verify(private.urls[0], token=tokens["auditor"], receipts=[receipt]).verdict == "verified"
+    assert verify(odd, level="chain", receipts=[receipt]).verdict == "failed"
+    with pytest.raises(InputError, match="needs a token"):
+        verify(private.urls[0])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ async function get(url) {
 
 async function refresh() {
   const run = await (await get(main.dataset.api)).json();
-  if (run.damage) return location.reload();
+  if (run.damage || run.fault) return location.reload();
   if (run.checkpoint === main.dataset.checkpoint || busy()) return;
   const page = new DOMParser().parseFromString(await (await get(location.href)).text(), "text/html");
   const fresh = page.querySelector("main");
