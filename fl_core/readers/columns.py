@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fl_core.errors import InputError
+from fl_core.errors import InputError, Misfit
 from fl_core.exact import Bools, Floats
 from fl_core.preprocessing import MAX_NUMBER
 
@@ -42,12 +42,13 @@ class Column:
     #: The decimal mark that the rest of the file shows, if it shows one.
     file_mark: Callable[[], str | None] = lambda: "."
 
-    def refuse(self, wrong: Bools, reason: str) -> None:
+    def refuse(self, wrong: Bools, reason: str, option: str = "") -> None:
         if wrong.any():
             first, others = int(wrong.argmax()), int(wrong.sum()) - 1
             cell = self.cells.iloc[first][:80]
             more = f" ({others} more like it)" if others else ""
-            raise InputError(f"{self.place(self.cells.index[first])}: {cell!r} {reason}{more}")
+            fault = f"{self.place(self.cells.index[first])}: {cell!r} {reason}{more}"
+            raise Misfit(fault, option) if option else InputError(fault)
 
     @cached_property
     def keys(self) -> pd.Series:

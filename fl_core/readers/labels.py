@@ -46,7 +46,9 @@ def encode_labels(spec: DataSpec, labels: Column) -> NDArray[np.int64]:
     unknown = np.asarray(pd.isna(found))
     _refuse_missing(labels, unknown & labels.missing)
     labels.refuse(
-        unknown, f"is not one of the classes ({listing(spec.classes)}); a new run can list it with --classes"
+        unknown,
+        f"is not one of the classes ({listing(spec.classes)})",
+        "a new run can list it with --classes",
     )
     return np.array(found, np.int64)
 
@@ -96,5 +98,6 @@ def _amounts(labels: Column) -> exact.Floats:
 def _refuse_missing(labels: Column, missing: exact.Bools) -> None:
     labels.refuse(
         missing,
-        "is no label; fill it in, delete the row or, if it is a class, list the classes with --classes",
+        "is no label; fill it in or delete the row",
+        "if it is a class, list the classes with --classes",
     )

@@ -18,6 +18,7 @@ from fl_core.readers.text import describe_texts
 _MOST_CATEGORIES = 1000
 #: In standard deviations of the validation file's column.
 _FAR = 10
+_IGNORE = "a new run can leave the column out with --ignore"
 _ID = re.compile(r"(?i:(^|[ _.-])(id|index|key|no|nr)\.?$)|[a-z](Id|ID)$")
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
@@ -76,26 +77,27 @@ def _category_numbers(spec: Categories, column: Column) -> NDArray[np.intp]:
 def check_alike(table: Table, sheet: Sheet) -> None:
     """A training file whose column means something else would quietly lose its owner's share."""
     for spec in table.columns:
-        column, remedy = sheet[spec.name], "or leave the column out with --ignore"
+        column = sheet[spec.name]
         if isinstance(spec, Numbers):
-            _check_numbers(spec, column, remedy)
+            _check_numbers(spec, column)
         elif not column.keys.isin(spec.categories).any():
             known = listing(spec.categories)
             column.refuse(
                 ~column.missing,
-                f"is not one of the categories ({known}), nor is any other cell; spell them alike, {remedy}",
+                f"is not one of the categories ({known}), nor is any other cell; spell them alike",
+                _IGNORE,
             )
 
 
-def _check_numbers(spec: Numbers, column: Column, remedy: str) -> None:
+def _check_numbers(spec: Numbers, column: Column) -> None:
     values = spec.scale.apply(column.numbers())
     present, usual = ~np.isnan(values), f"the validation file's {spec.scale.mean} ± {spec.scale.spread}"
     if not present.any():
-        column.refuse(~present & (not spec.gaps), f"is missing, as is the whole column; fill it in, {remedy}")
+        column.refuse(~present & (not spec.gaps), "is missing, as is the whole column; fill it in", _IGNORE)
         return
     distance = np.median(np.abs(values[present]))
     if distance > _FAR or (distance > _FAR / 2 and values[present].std() < 0.1):
-        column.refuse(present, f"is far from {usual}, like most of its column; use the same units, {remedy}")
+        column.refuse(present, f"is far from {usual}, like most of its column; use the same units", _IGNORE)
     outliers, counts = np.unique(values[np.abs(values) > 3 * _FAR], return_counts=True)
     if len(counts) and counts.max() >= max(3, len(values) / 50):
         column.refuse(

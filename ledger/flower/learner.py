@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 from fl_core.devices import choose_device
-from fl_core.errors import InputError
+from fl_core.errors import InputError, Misfit
 from fl_core.models import ModelFile
 from fl_core.modules import capture, layout_of
 from fl_core.readers.files import read_samples
@@ -17,13 +17,6 @@ from ledger.chain.blocks import Genesis
 from ledger.chain.errors import Unproven
 from ledger.flower.desk import OWN_ERRORS, Lesson, in_words
 from ledger.run.scene import restore
-
-#: The readers advise whoever sets a run up. A member cannot change the terms, and needs other advice.
-_ADVICE = {
-    "a new run can list it with --classes": "the terms fix the classes, so correct it or leave it out",
-    ", delete the row or, if it is a class, list the classes with --classes": " or delete the row",
-    "or leave the column out with --ignore": "since the terms fix the columns",
-}
 
 
 class Learner:
@@ -38,11 +31,8 @@ class Learner:
             raise InputError(f"{finding.message}; read that file first, since it will run here") from finding
         try:
             self.samples = read_samples(genesis.task, data)
-        except InputError as error:
-            message = str(error)
-            for advice, instead in _ADVICE.items():
-                message = message.replace(advice, instead)
-            raise InputError(message) from error
+        except Misfit as error:
+            raise InputError(f"{error.fault}; the terms fix the classes and the columns") from error
         if len(self.samples) < 2:
             raise InputError(f"{data} has one sample, and a member needs two")
         try:

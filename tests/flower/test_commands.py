@@ -91,7 +91,7 @@ def test_a_member_is_not_advised_to_change_the_terms(parties):
     for text, says in [
         (f"{rows}41,c\n", "the terms fix the classes"),
         (f"{rows}41,\n", "fill it in or delete the row"),
-        (rows.replace("\n4", "\n40004"), "the terms fix the columns"),
+        (rows.replace("\n4", "\n40004"), "the terms fix the classes and the columns"),
     ]:
         (parties.folder / "own.csv").write_text(text)
         told = parties.member("north", "check", "--data", "own.csv", status=2).err
