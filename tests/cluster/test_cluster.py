@@ -162,6 +162,25 @@ def test_an_audit_survives_a_killed_worker(dask, alone, monkeypatch):
 
 
 @pytest.mark.full
+def test_a_payout_survives_a_worker_that_falls_silent(dask, alone, monkeypatch):
+    """Its connections stay open, as when a host loses power, until the scheduler gives up on it."""
+    silent, kill = [], dask.kill
+
+    def give_up(name):
+        silent.append(name)
+        dask.client.run_on_scheduler(forget, name)
+
+    async def forget(name, dask_scheduler):
+        await dask_scheduler.remove_worker(dask_scheduler.coerce_address(name), stimulus_id="silent")
+
+    monkeypatch.setattr(dask, "kill", give_up)
+    kill_during_job(1, dask, monkeypatch)
+    paid = ledger("payout", alone, "--format", "csv", "--cluster", dask.address)
+    kill(*silent)
+    assert paid[:2] == (0, ledger("payout", alone, "--format", "csv").out)
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("preset", ["mr", "dpvs-et", "screened", "gtg", "fedcm"])
 def test_each_preset_with_a_model_file_and_frozen_layers(dask, tmp_path, preset):
     (tmp_path / "net.py").write_text(
