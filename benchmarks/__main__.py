@@ -14,7 +14,8 @@ from benchmarks.workloads import Workloads
 _PARTS = {
     "evaluator": evaluator.run,
     "precision": evaluator.precision,
-    "scoring": scoring.run,
+    "papers-game": scoring.papers_game,
+    "default-game": scoring.default_game,
     "scale": system.scale,
     "audit": system.audit,
     "memory": system.memory,
@@ -71,7 +72,7 @@ def gpu(parts: tuple[str, ...], models: tuple[str, ...], **loads: object) -> Non
     if not torch.cuda.is_available():
         print("skipped: there is no CUDA device")
         return
-    for part in parts or ("evaluator", "precision", "scoring", "audit"):
+    for part in parts or ("evaluator", "precision", "papers-game", "default-game", "audit"):
         _PARTS[part](Workloads(device="cuda", **loads), models or _MODELS)
 
 

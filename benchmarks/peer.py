@@ -28,20 +28,20 @@ class Peer:
         anchors = self._pots.anchors
         self._parts = [new_parts(each.aggregate, each.history.earlier, anchors) for each in run.rounds]
 
-    def scores(
-        self, name: str, budget: int, meter: Meter, trial: int = 0, pots: int | None = None
-    ) -> list[Ints]:
+    def scores(self, name: str, budget: int, meter: Meter, trial: int) -> list[Ints]:
         """A pot is a game of its own. Each is sampled alike, so a coalition is run once for all of them."""
         rounds = []
         for number, (parts, exact) in enumerate(zip(self._parts, self._exact, strict=True)):
             game, scores = _Game(parts, meter, self._pots.of_sample), exact.copy()
-            for pot in range(pots or len(self._pots)):
-                estimator = ESTIMATORS[name](n=len(scores), random_state=1000 * trial + number)
-                with warnings.catch_warnings(action="ignore"):
-                    values = estimator.approximate(budget, partial(game.worth, pot))
-                scores[:, POTS.start + pot] = SCORE_UNIT * values.get_n_order_values(1)
+            for pot in range(len(self._pots)):
+                values = game.estimate(pot, name, budget, 1000 * trial + number)
+                scores[:, POTS.start + pot] = SCORE_UNIT * values
             rounds.append(scores)
         return rounds
+
+    def play_one_game(self, name: str, budget: int, meter: Meter) -> None:
+        """What a round costs: each has the same budget, and further pots would run no coalition."""
+        _Game(self._parts[-1], meter, self._pots.of_sample).estimate(0, name, budget, 0)
 
 
 class _Game:
@@ -50,7 +50,12 @@ class _Game:
         self._means = np.eye(pots.max() + 1)[pots] / np.bincount(pots) / -UNIT
         self._known: dict[bytes, Floats] = {}
 
-    def worth(self, pot: int, coalitions: Bools) -> Floats:
+    def estimate(self, pot: int, name: str, budget: int, seed: int) -> Floats:
+        estimator = ESTIMATORS[name](n=len(self._parts.updates), random_state=seed)
+        with warnings.catch_warnings(action="ignore"):
+            return estimator.approximate(budget, partial(self._worth, pot)).get_n_order_values(1)
+
+    def _worth(self, pot: int, coalitions: Bools) -> Floats:
         rows = np.atleast_2d(coalitions).astype(bool)
         if new := {row.tobytes(): row for row in rows if row.tobytes() not in self._known}:
             mix = np.array(list(new.values()), float)

@@ -1,6 +1,7 @@
 """Whole rounds of scoring: every side on the same updates, with its time, its cells and its error."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,28 +19,31 @@ from fl_core.exact import Floats, Ints
 TRIALS = 20
 _BUDGETS = (22, 32, 44, 64, 90, 128, 180, 256, 512)
 _PARTITIONS = {"sdss": "equal", "ddss": "skewed"}
+_SPEED = ("Model", "Data", "Plain", "Ours", "Ratio", "Fewer cells")
 _SCREENED, _GTG = (PAPERS_GAME | {"estimator": name} for name in ("screened", "gtg"))
 
 Row = Sequence[object]
 
 
-def run(loads: Workloads, models: Sequence[str]) -> None:
-    five, ten, default = list[Row](), list[Row](), list[Row]()
-    for model in models:
-        for partition, data in _PARTITIONS.items():
-            with trained(loads.keys(model, 5, partition=partition)) as played:
-                five.append((model, data, *Contest(loads, played).screened()))
-            with trained(loads.keys(model, 10, partition=partition)) as played:
-                contest = Contest(loads, played)
-                ten.append((model, data, *contest.screened(), *contest.gtg()))
-                default.append((model, data, *contest.default()))
-    screened = ("Model", "Data", "Plain", "Screened", "Ratio", "Fewer cells", "Cosine distance")
-    print_table("The papers' game, 5 clients", screened, five)
+def papers_game(loads: Workloads, models: Sequence[str]) -> None:
+    header = (*_SPEED, "Cosine distance")
+    rows = ((*case, *contest.screened()) for case, contest in _contests(loads, models, 5))
+    print_table("The papers' game, 5 clients", header, rows)
     gtg = ("GTG's time over ours", "On our evaluator", "GTG's fewer cells", "GTG's distance")
-    print_table("The papers' game, 10 clients", (*screened, *gtg), ten)
-    ours = ("Model", "Data", "Plain", "Ours", "Ratio", "Fewer cells", "Worst error, points", "Coverage")
+    rows = ((*case, *contest.screened(), *contest.gtg()) for case, contest in _contests(loads, models, 10))
+    print_table("The papers' game, 10 clients", (*header, *gtg), rows)
+
+
+def default_game(loads: Workloads, models: Sequence[str]) -> None:
     peer = ("shapiq's best", "Its time over ours", "On our evaluator")
-    print_table("The default game, 10 clients", (*ours, *peer), default)
+    rows = ((*case, *contest.default()) for case, contest in _contests(loads, models, 10))
+    print_table("The default game, 10 clients", (*_SPEED, "Worst error, points", "Coverage", *peer), rows)
+
+
+def _contests(loads: Workloads, models: Sequence[str], clients: int) -> Iterator[tuple[Row, "Contest"]]:
+    for model, (partition, data) in product(models, _PARTITIONS.items()):
+        with trained(loads.keys(model, clients, partition=partition)) as played:
+            yield (model, data), Contest(loads, played)
 
 
 class Contest:
@@ -97,8 +101,8 @@ class Contest:
         budget = next((budget for budget in _BUDGETS if error_of(best, budget) <= error), _BUDGETS[-1])
         yield f"{best}, {budget} coalitions"
         for meter in (self._plain, self._evaluator):
-            seconds, _ = fastest(lambda meter=meter: peer.scores(best, budget, meter, pots=1))
-            yield times(seconds / len(self._run.rounds) / ours)
+            seconds, _ = fastest(lambda meter=meter: peer.play_one_game(best, budget, meter))
+            yield times(seconds / ours)
 
     def _timed(self, rules: Mapping[str, Any], meter: Meter) -> tuple[float, list[Valuation]]:
         seconds, valuations = fastest(lambda: list(self._run.value(rules, meter)))
