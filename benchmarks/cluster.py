@@ -82,7 +82,7 @@ def run() -> None:
 
 
 def _in_turns(sides: list[Callable[[], None]]) -> Floats:
-    """[side, try]. In turns, a machine's slow spells hit all sides. The first turn loads torch, and is cut."""
+    """[side, try]. In turns, slow spells hit all sides. The first turn loads torch, and is left out."""
     return np.array([[_timed(side) for side in sides] for _ in range(1 + _TRIES)][1:]).T
 
 
