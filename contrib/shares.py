@@ -38,7 +38,11 @@ class Split:
     work: Floats
     #: The share of the credit that an average member of its size would have from the same rounds.
     par: Floats
-    #: What the check on its whole updates leaves of its pay, from 0 to 1.
+    #: Its work, moved by how its merit compares with par; and what the two give before forfeits and scaling.
+    due: Floats
+    claims: Floats
+    #: How many times as much its whole updates raised losses as lowered them, and the pay that this leaves.
+    excess: Floats
     spared: Floats
     #: These add up to 1, or to nothing.
     parts: Floats
@@ -51,7 +55,7 @@ class Split:
 def split(totals: Floats) -> Split:
     """`totals` has a row for each member, in score units.
 
-    Half of a share follows work and half follows merit, but never beyond twice what merit alone would give.
+    Half of a share follows work and half is what merit makes due, but never beyond twice that due.
     Where no work is recorded, as in the papers' game, merit alone decides.
     """
     gains, losses = np.maximum(totals[:, POTS], 0), np.maximum(-totals[:, POTS], 0)
@@ -62,16 +66,19 @@ def split(totals: Floats) -> Split:
     earned = min(float(exact.total(exact.total(gains))) / POT_FLOOR, 4 * drawn, 1.0)
     work, par = (_normalised(np.maximum(totals[:, column], 0)) for column in (WORK, PAR))
     par = np.maximum(par, work * _LEAST_PAR)
-    merit = parts = _normalised(np.maximum(net, 0))
+    merit = due = claims = parts = _normalised(np.maximum(net, 0))
     excess = _ratio(totals[:, RAISED], _lowered(totals, work))
     spared = np.clip((_FORFEIT - excess) / (_FORFEIT - _EXCUSED), 0, 1)
     if work.any() and drawn:
         # Near convergence, who gains and who harms is mostly the luck of the samples.
         gap, doubt = net / drawn - par, _DOUBTS * totals[:, DOUBT] / (exact.total(sizes) / len(sizes)) / drawn
         merit = np.maximum(par + gap * _ratio(gap * gap, gap * gap + doubt * doubt), 0)
-        due = merit * _ratio(work, par)
-        parts = _normalised(np.minimum((work + due) / 2, 2 * due) * spared)
-    return Split(pots, harms, merit, work, par, spared, parts, earned if parts.any() else 0.0, drawn)
+        # Late rounds hold little credit, so a lead in them is mostly luck. It counts only at face value.
+        due = np.minimum(merit * _ratio(work, par), work + np.maximum(merit - par, 0))
+        claims = np.minimum((work + due) / 2, 2 * due)
+        parts = _normalised(claims * spared)
+    earned = earned if parts.any() else 0.0
+    return Split(pots, harms, merit, work, par, due, claims, excess, spared, parts, earned, drawn)
 
 
 def leverage(totals: Floats) -> Floats:

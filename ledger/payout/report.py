@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from contrib.rules import SCORE_UNIT
 from contrib.shares import split
@@ -54,6 +55,9 @@ class Payee:
     merit: float
     work: float
     par: float
+    due: float
+    claim: float
+    excess: float
     spared: float
     #: The member's part of each pot.
     by_pot: list[float]
@@ -70,12 +74,8 @@ class Line:
     period: int
     id: str
     amount_minor: int
-    #: False while the period is open, and the amount can still change.
-    settled: bool
-
-    @property
-    def kind(self) -> str:
-        return "settled" if self.settled else "open"
+    #: An open amount can still change. An unproven one cannot, but the audit lacked more than the seal.
+    kind: Literal["settled", "open", "unproven"]
 
 
 @dataclass(frozen=True)
@@ -236,7 +236,7 @@ class Collector:
             chain.sealed,
             chain.rounds,
             self._payees(chain, owed),
-            self._lines(chain, owed),
+            self._lines(chain, owed, "settled" if sound else "unproven"),
             unallocated,
             history,
         )
@@ -246,9 +246,19 @@ class Collector:
         shares, errors = accounts.shares(), accounts.share_errors()
         shapley, fedcm = accounts.by_shapley(), accounts.by_fedcm()
         parts = split(accounts.totals())
-        by_pot, harms, merit, work, par, spared = (
+        by_pot, harms, merit, work, par, due, claims, excess, spared = (
             dict(zip(accounts.scores, values.tolist(), strict=True))
-            for values in (parts.pots, parts.harms, parts.merit, parts.work, parts.par, parts.spared)
+            for values in (
+                parts.pots,
+                parts.harms,
+                parts.merit,
+                parts.work,
+                parts.par,
+                parts.due,
+                parts.claims,
+                parts.excess,
+                parts.spared,
+            )
         )
         return [
             Payee(
@@ -262,6 +272,9 @@ class Collector:
                 merit.get(name, 0.0),
                 work.get(name, 0.0),
                 par.get(name, 0.0),
+                due.get(name, 0.0),
+                claims.get(name, 0.0),
+                excess.get(name, 0.0),
                 spared.get(name, 1.0),
                 by_pot.get(name, nothing),
                 harms.get(name, nothing),
@@ -270,7 +283,9 @@ class Collector:
             for name, seat in chain.roster.seats.items()
         ]
 
-    def _lines(self, chain: Chain, owed: dict[str, int]) -> list[Line]:
+    def _lines(
+        self, chain: Chain, owed: dict[str, int], closed: Literal["settled", "unproven"]
+    ) -> list[Line]:
         """A member who is owed nothing at all has a line of zero in the last period."""
         accounts = chain.accounts
         periods = [{paid.member: paid.amount for paid in block.payments} for block in self._settlements]
@@ -282,7 +297,7 @@ class Collector:
                 period,
                 name,
                 amounts.get(name, 0),
-                period <= accounts.periods or chain.sealed,
+                closed if period <= accounts.periods or chain.sealed else "open",
             )
             for period, amounts in enumerate(periods, 1)
             for number, name in enumerate(chain.roster.seats, 1)

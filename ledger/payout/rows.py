@@ -29,7 +29,7 @@ def rows(report: Report) -> list[tuple[Cell, ...]]:
             *money(line.amount_minor),
             line.reference,
             line.period,
-            line.kind if report.sound else "unproven",
+            line.kind,
             f"key:{payee.key}",
             *tail,
         )

@@ -15,10 +15,11 @@ _LOSS_GAME = (
     "with the Shapley value of that part: how much it lowers the loss on the validation set, averaged over "
     "the orders in which the parts could be added. Each class, if there are any, has an equal pot of "
     "credit, and harm to a class counts against a member by half. Half of a share follows work: "
-    "the rounds in which the member's update had an effect, by sample count. The other half follows its "
-    "credit, compared with the average for its size in the same rounds, discounting any gap that could be "
-    "sampling error. Nobody gets more than twice what credit alone would give. A member whose whole updates "
-    "raised losses by a quarter more than they lowered them is paid less, and at twice as much gets nothing."
+    "the rounds in which the member's update had an effect, by sample count. The other half is its due: "
+    "that work, raised or lowered as its credit is above or below the average for its size in the same "
+    "rounds, discounting any gap that could be sampling error. Nobody's part is over twice its due. "
+    "A member whose whole updates raised losses by a quarter more than they lowered them is paid less, and "
+    "at twice as much gets nothing. The parts are then scaled to add up to the budget."
 )
 _ACCURACY_GAME = (
     "Each round, a member is credited with the Shapley value of its update for the model's accuracy on the "
@@ -66,7 +67,7 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
             label,
             _listed(
                 [
-                    f"{name}: {part:.1%} of the pot"
+                    f"{part:.1%} of pot “{name}”"
                     for part, name in sorted(zip(parts, report.pot_names, strict=True), reverse=True)
                     if part >= 0.0005
                 ]
@@ -84,11 +85,8 @@ def statement(report: Report, payee: Payee) -> list[tuple[str, str]]:
         ("Updates admitted", f"{conduct.admitted} in {counted(report.rounds, 'round')}"),
         ("Absences", _by_reason(conduct.absences)),
         ("Rejections", _by_reason(conduct.rejections)),
-        ("Clipped updates", _by_reason([(number, f"to {kept:.0%}") for number, kept in conduct.clipped])),
-        (
-            "Rounds of little effect",
-            _by_reason([(number, f"{part:.0%} counted") for number, part in conduct.slight]),
-        ),
+        ("Clipped updates", _in_part(conduct.clipped, "{} kept")),
+        ("Rounds of little effect", _in_part(conduct.slight, "{} counted")),
         ("Membership", _listed(changes, "from the start")),
         ("Key", payee.key),
     ]
@@ -154,18 +152,9 @@ def _why(report: Report, payee: Payee) -> str:
         return "It had no update admitted, so it earned nothing."
     money, released = report.money, report.released_minor
     basis, part = ("FedCM", payee.fedcm_share) if money.basis == "fedcm" else ("Shapley", payee.shapley_share)
-    cause = "" if part or not payee.spared else ": its updates earned no positive credit"
-    why = [f"Its {basis} share is {part:.2%}{cause}."]
-    if basis == "Shapley" and payee.work:
-        why.append(
-            f"It did {payee.work:.2%} of the work, and has {payee.merit:.2%} of the credit, "
-            f"where an average member of its size would have {payee.par:.2%} from the same rounds."
-        )
-    if basis == "Shapley" and payee.spared < 1:
-        why.append(
-            f"Its whole updates raised losses more than they lowered them, "
-            f"which cost it {1 - payee.spared:.0%} of its pay."
-        )
+    why = _steps(payee) if basis == "Shapley" and report.genesis.rules.scoring.game == "loss" else []
+    cause = "" if part or why else ": its updates earned no positive credit"
+    why.append(f"Its {basis} share is {part:.2%}{cause}.")
     if fee := money.base_fee:
         added = payee.share - float(1 - fee) * part
         why.append(
@@ -179,12 +168,44 @@ def _why(report: Report, payee: Payee) -> str:
     return " ".join(why)
 
 
+def _steps(payee: Payee) -> list[str]:
+    """From the loss game's scores to the Shapley share."""
+    if not payee.work and not payee.claim:
+        return ["No scored update of its own had an effect, once what could be copied was taken out."]
+    steps = [
+        f"It did {payee.work:.2%} of the work. Its credit counts as {payee.merit:.2%}, "
+        f"where an average member of its size would have {payee.par:.2%} from the same rounds, "
+        f"so its due is {payee.due:.2%}.",
+        f"Its part is {'twice its due' if 3 * payee.due < payee.work else 'the mean of work and due'}: "
+        f"{payee.claim:.2%}.",
+    ]
+    if payee.claim and payee.spared < 1:
+        steps.append(
+            f"Its whole updates raised losses {payee.excess:.2f} times as much as they lowered them, "
+            f"which cost it {1 - payee.spared:.0%} of that."
+        )
+    if (kept := payee.claim * payee.spared) and abs(payee.shapley_share - kept) >= 0.00005:
+        steps.append(
+            f"Every member's part is multiplied by {payee.shapley_share / kept:.3f}, "
+            "so that they add up to what was earned."
+        )
+    return steps
+
+
 def _payment(report: Report, line: Line) -> str:
-    return f"{report.amount(line.amount_minor)} ({line.reference}{'' if line.settled else ', open'})"
+    caveat = "" if line.kind == "settled" else f", {line.kind}"
+    return f"{report.amount(line.amount_minor)} ({line.reference}{caveat})"
 
 
 def _after(number: int) -> str:
     return f"after round {number}" if number else "before round 1"
+
+
+def _in_part(events: Sequence[tuple[int, float]], pattern: str) -> str:
+    """Such as `rounds 2–4, 9 (40% to 75% kept)`."""
+    parts = sorted(part for _, part in events)
+    span = " to ".join(dict.fromkeys(f"{part:.0%}" for part in parts[:1] + parts[-1:]))
+    return _by_reason([(number, pattern.format(span)) for number, _ in events])
 
 
 def _by_reason(events: Sequence[tuple[int, str]]) -> str:

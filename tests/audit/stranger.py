@@ -98,7 +98,7 @@ def by_shapley(accounts):
         par = max(p[m], w[m] / 32)
         g, d = net[m] / drawn - par, 2 * float(account["doubt"]) / (total(size) / len(size)) / drawn
         merit = max(par + g * (g * g / (g * g + d * d) if g * g + d * d else 0), 0)
-        due = merit * (w[m] / par) if par else 0
+        due = min(merit * (w[m] / par), w[m] + max(merit - par, 0)) if par else 0
         lowered = max(float(account["lowered"]), w[m] * F)
         excess = float(account["raised"]) / lowered if lowered else 0
         parts[m] = min((w[m] + due) / 2, 2 * due) * min(max((2 - excess) / 0.75, 0), 1)

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -127,8 +128,10 @@ def test_a_settled_line_is_the_same_in_every_later_report(tmp_path):
         writer.join("A late one")
         writer.play(3)
     final = pay(run, "--format", "json").json["payments"]
-    assert {(line["period"], line["settled"]) for line in early} == {(1, True), (2, False)}
-    assert [line for line in early if line["settled"]] == [line for line in final if line["period"] == 1]
+    assert {(line["period"], line["kind"]) for line in early} == {(1, "settled"), (2, "open")}
+    assert [line for line in early if line["kind"] == "settled"] == [
+        line for line in final if line["period"] == 1
+    ]
     owners = {line["reference"]: line["id"] for line in final}
     assert all(owners.get(line["reference"], line["id"]) == line["id"] for line in early)
 
@@ -163,7 +166,7 @@ def test_a_statement_says_why_and_lists_what_went_wrong(eventful):
     assert said["Rejections"] == "round 4 (not finite)"
     assert said["Updates admitted"] == "1 in 6 rounds"
     assert "87.5% that is paid by score, and the base fee adds 2.08%" in said["Why"]
-    assert statement(eventful, NAMES[0])["Clipped updates"] == "round 4 (to 50%)"
+    assert statement(eventful, NAMES[0])["Clipped updates"] == "round 4 (50% kept)"
     assert statement(eventful, "late")["Membership"] == "joined after round 3"
     assert ledger("statement", eventful, "nobody", "--level", "chain").status == 2
 
@@ -209,6 +212,31 @@ def test_a_trained_run_is_paid_at_level_full(tmp_path):
     report = ledger("payout", tmp_path / "run", "--format", "json").json
     assert (report["status"], report["level"], report["currency"]) == ("VERIFIED", "full", "KWD")
     assert sum(payee["amount_minor"] for payee in report["payees"]) + report["unallocated_minor"] == 1000125
+
+
+def test_a_member_can_work_its_share_out_from_its_statement(tmp_path):
+    cheats = '[misbehave]\nclient-1 = "echo"\nclient-2 = "sabotage"\n[joins]\nclient-3 = 3\n'
+    (tmp_path / "run.toml").write_text(f"rounds = 6\nclients = 7\nepochs = 3\n{cheats}")
+    run = tmp_path / "run"
+    assert ledger("train", "--config", tmp_path / "run.toml", "--out", run).status == 0
+    assert "No scored update of its own had an effect" in statement(run, "client-1")["Why"]
+    assert re.search(r"raised losses [\d.]+ times as much", statement(run, "client-2")["Why"])
+    for name in ("client-3", "client-4"):
+        figures = re.findall(r"\d+\.\d+", statement(run, name)["Why"])
+        work, credit, average, due, part, factor, share = map(float, figures[:7])
+        assert due == pytest.approx(min(credit * work / average, work + max(credit - average, 0)), rel=0.01)
+        assert (part, share) == pytest.approx(((work + due) / 2, part * factor), abs=0.02)
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json", "html"])
+@pytest.mark.parametrize("period", [0, 1])
+def test_no_format_calls_a_payment_settled_after_an_incomplete_audit(tmp_path, monkeypatch, form, period):
+    with made_up(run := tmp_path / "run", rounds=2, period=period) as writer:
+        writer.play(2)
+    assert "unproven" not in pay(run, "--format", form).out
+    monkeypatch.setenv("LEDGER_HOME", str(tmp_path / "stranger"))
+    report = pay(run, "--format", form)
+    assert (report.status, "settled" in report.out, "unproven" in report.out) == (3, False, True)
 
 
 def test_a_statement_lists_the_rounds_that_counted_in_part(tmp_path):

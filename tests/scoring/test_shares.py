@@ -35,6 +35,11 @@ def test_a_late_joiner_is_measured_against_its_own_rounds():
     assert parts([2, 0.9, 0.9], [1, 0.1, 0.1]) == pytest.approx([2 / 3, 1 / 3])
 
 
+def test_a_late_joiners_lead_is_not_multiplied_but_its_shortfall_is():
+    assert parts([4, 0.99, 0.97], [1, 0.01, 0.03])[1] == pytest.approx(0.21, abs=0.001)
+    assert parts([4, 0.99, 1], [1, 0.01, 0])[1] == 0
+
+
 def test_a_gap_of_two_sampling_errors_counts_by_half():
     assert parts([1, 1, 0.7], [1, 1, 0.3]) == pytest.approx([0.6, 0.4])
     assert parts([1, 1, 0.7], [1, 1, 0.3], doubt=0.1) == pytest.approx([0.55, 0.45])

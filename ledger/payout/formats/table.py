@@ -26,21 +26,21 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterab
 
 
 def render(report: Report) -> bytes:
-    """Each member's total and, where there is more than one period, each payment."""
-    money, periodic = report.money, any(line.period > 1 for line in report.lines)
+    """Each member's total and, unless those are the settled payments themselves, each payment."""
+    money, listed = report.money, any(line.period > 1 or line.kind != "settled" for line in report.lines)
     totals: list[Sequence[object]] = [
         (
             *(payee.id, f"{payee.share:.2%}", f"{payee.margin:.2%}", report.amount(payee.amount_minor)),
-            *([] if periodic else [" ".join(line.reference for line in report.lines_by_id[payee.id])]),
+            *([] if listed else [" ".join(line.reference for line in report.lines_by_id[payee.id])]),
             payee.key,
         )
         for payee in report.payees
     ]
     totals.append(("unallocated", "", "", report.amount(report.unallocated_minor)))
     totals.append(("budget", "", "", report.amount(money.budget_minor)))
-    header = ("member", "share", "±", money.unit, *([] if periodic else ["reference"]), "key")
+    header = ("member", "share", "±", money.unit, *([] if listed else ["reference"]), "key")
     parts = [table(header, totals, range(1, 4))]
-    if periodic:
+    if listed:
         payments = [
             (line.id, line.period, report.amount(line.amount_minor), line.reference, line.kind)
             for line in report.lines
