@@ -1,5 +1,6 @@
 """`verify --level chain`: how soon it starts, how near it comes to the bare Ed25519 rate, and its memory."""
 
+import argparse
 import random
 import resource
 import sqlite3
@@ -153,4 +154,5 @@ def run() -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     run()

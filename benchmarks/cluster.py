@@ -1,5 +1,6 @@
 """Two one-thread Dask workers against one: `python -m benchmarks.cluster`. It needs two idle cores."""
 
+import argparse
 import multiprocessing
 import tempfile
 import time
@@ -150,4 +151,5 @@ def _timed(action: Callable[[], object], clock: Callable[[], float] = time.perf_
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     run()

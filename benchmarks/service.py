@@ -1,5 +1,6 @@
 """`ledger serve`: how fast the pages of a long ledger come, and what readers cost a running `train`."""
 
+import argparse
 import asyncio
 import os
 import random
@@ -164,4 +165,5 @@ def run() -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     run()

@@ -38,6 +38,7 @@ def demo(out: Path | None) -> int:
         scratch, throwaway = Path(name), Home(Path(name) / "home")
         run, home = (out, Home()) if out else (scratch / "run", throwaway)
         click.echo("1. Five clients of rising size train on digits. Client 3 only echoes the last step.")
+        click.echo("   Scoring skips some of the easy validation samples: those are the pruned ones.")
         watch_training(run, _RUN, home=home)
 
         click.echo("\n2. An auditor replays every round.")
@@ -45,7 +46,7 @@ def demo(out: Path | None) -> int:
         status = printing.print_audit(audit, brief=True)
         if status or report is None:
             return status
-        click.echo("\n3. Who is owed what.")
+        click.echo("\n3. Who is owed what. ± is the sampling error of a share.")
         printing.write(render(report, "table"), None)
 
         if out:

@@ -63,10 +63,19 @@ def prepare(enrolments: tuple[Path, ...], out: Path, config: Path | None, **flag
     keys.pop("out", None)
     founders = [Enrolment.read(path) for path in enrolments]
 
+    from cli.watching import task_in_words
+    from ledger.chain.errors import visible
     from ledger.flower.founding import prepare as prepare_run
 
     office = prepare_run(out, keys, founders, Home())
-    click.echo(f"prepared {out} for {len(founders)} members\nledger      {office.ledger.hex()}")
+    genesis = office.chain().genesis
+    money = genesis.rules.payout
+    click.echo(f"prepared {out} for {len(founders)} members, who will connect to {office.terms().address}")
+    click.echo(f"task        {visible(task_in_words(genesis.task))}")
+    click.echo(
+        f"budget      {money.written(money.budget_minor)} {money.unit} over {genesis.rules.rounds} rounds"
+    )
+    click.echo(f"ledger      {office.ledger.hex()}")
     _hand_out(office)
 
 
@@ -160,7 +169,7 @@ def propose(run: Path, action: str, subject: str, samples: int | None, output: P
     else:
         motion = office.propose(validated(Change, {"action": action, "member": subject, "samples": samples}))
     printing.write(motion.text(), output)
-    tell(f"proposed to {motion}; send this to the members, for `ledger member approve`")
+    tell(f"proposed to {motion}; send {output or 'this'} to the members, for `ledger member approve`")
 
 
 @federation.command()

@@ -21,6 +21,8 @@ def keygen(output: Path | None) -> None:
         f"{home.key_file} {news} the key {fingerprint(public)}. Back it up, and never share it.", err=True
     )
     printing.write(home.public_key_file.read_bytes(), output, overwrite=False)
+    if output:
+        click.echo(f"{output} holds its public half, which is for the auditors.", err=True)
 
 
 @click.group()

@@ -205,9 +205,9 @@ def statement(context: click.Context, name: str, output: Path | None) -> int:
     given = {"source": str(copy), "member": name, "level": "chain", "ledger_id": pinned, "output": output}
     with redirect_stderr(io.StringIO()) as verdict:
         status = int(context.invoke(payout.statement, **given))
-    if status:  # a pass is headed VERIFIED, which reads as if the scores had been checked
+    if status == printing.EXIT_STATUS["failed"]:
         click.echo(verdict.getvalue(), err=True, nl=False)
-    if status != printing.EXIT_STATUS["failed"]:
+    else:  # a pass is headed VERIFIED, which reads as if the scores had been checked
         tell("The scores are the coordinator's, and were not checked: only an auditor's replay can do that.")
         if output:
             tell(f"wrote {output}")

@@ -92,4 +92,6 @@ def _publish(
     status = printing.print_audit(audit, err=True, brief=bool(report and not output))
     if report:
         printing.write(content(report), output)
+        if output:
+            click.echo(f"wrote {output}", err=True)
     return status

@@ -20,7 +20,6 @@ from fl_core.errors import InputError
 def show(source: str, height: int | None, save: Path | None, as_json: bool) -> None:
     """Print a run or one block, without replaying it."""
     from ledger.audit import inspection
-    from ledger.payout.formats.table import table
     from ledger.sources.locate import open_source
 
     if save and height is None:
@@ -36,7 +35,7 @@ def show(source: str, height: int | None, save: Path | None, as_json: bool) -> N
     if as_json:
         printing.print_json(shown)
     else:
-        click.echo(_run(shown) if height is None else table(("", ""), _flatten(shown, "")), nl=False)
+        click.echo(_run(shown) if height is None else _block(shown), nl=False)
 
 
 def _run(run: dict[str, Any]) -> str:
@@ -67,6 +66,15 @@ def _run(run: dict[str, Any]) -> str:
     )
 
 
+def _block(block: dict[str, Any]) -> str:
+    from contrib.meter import UNIT
+    from contrib.rules import SCORE_UNIT
+    from ledger.payout.formats.table import table
+
+    units = f"As stored, 1.0 is {SCORE_UNIT} in the scores, and {UNIT} in the summed loss."
+    return table(("", ""), [*_flatten(block, ""), *([("note", units)] if block["type"] == "round" else [])])
+
+
 def _figures(block: dict[str, Any]) -> list[str]:
     pattern = "{round} {admitted}/{invited} {accuracy:.1%} {loss:.3f} {pruned} {cells}"
     return pattern.format_map(block).split() if block["type"] == "round" else []
@@ -82,5 +90,5 @@ def _flatten(value: Any, path: str) -> Iterator[tuple[str, str]]:
         for index, inner in enumerate(value):
             yield from _flatten(inner, f"{path}[{index}]")
     else:
-        parts = value if isinstance(value, tuple) else [value]
+        parts = value if isinstance(value, tuple) else ["none" if value is None else value]
         yield path, visible(", ".join(part.hex() if isinstance(part, bytes) else str(part) for part in parts))

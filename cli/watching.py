@@ -30,7 +30,7 @@ class Display(Watcher):
             from fl_core.readers.files import unused_columns
 
             sizes = [f"{name} {len(client.data)}" for name, client in simulation.clients.items()]
-            self._say(_reading(simulation.charter.data))
+            self._say(task_in_words(simulation.charter.data))
             if unused := unused_columns(simulation.charter.data, held_out):
                 self._say(f"columns left out: {_some(unused)}")
             self._say(f"samples: validation {len(simulation.charter.validation)}, {_some(sizes)}")
@@ -76,7 +76,7 @@ def _some(items: Sequence[str]) -> str:
     return ", ".join(items[:_LISTED]) + (f", and {len(items) - _LISTED} more" if len(items) > _LISTED else "")
 
 
-def _reading(spec: DataSpec) -> str:
+def task_in_words(spec: DataSpec) -> str:
     """What was made of own data, so that a wrong guess is seen at once."""
     inputs = spec.inputs
     if isinstance(inputs, Table):

@@ -21,7 +21,8 @@ def pinned_checkpoints(chain: Chain, anchors: Anchors) -> list[Checkpoint]:
     for origin in origins + ([origin_of(anchors.ledger)] if anchors.ledger else []):
         if not origin.startswith(origin_of(b"")):
             raise InputError(
-                "the checkpoint file does not hold a checkpoint; make one with `ledger checkpoint`"
+                f"a file given as a checkpoint is none: it starts with {origin[:30]!r}; "
+                "use a member's final.checkpoint, or one from `ledger checkpoint`"
             )
         if origin != origin_of(chain.id):
             raise Invalid(

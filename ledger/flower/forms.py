@@ -1,7 +1,7 @@
 """The files that people send each other: an enrolment, the terms, and a motion. None holds a secret."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 from urllib.parse import urlsplit
 
 from cryptography import x509
@@ -23,9 +23,12 @@ OWN_AFFAIRS = ("leave", "rekey")
 
 
 class Form(Record):
+    maker: ClassVar[str]
+
     @classmethod
     def read(cls, path: Path) -> Self:
-        return read_record(cls, path, MAX_FORM_BYTES, f"is no {cls.__name__.lower()} file")
+        complaint = f"is no {cls.__name__.lower()} file, which `ledger {cls.maker}` writes"
+        return read_record(cls, path, MAX_FORM_BYTES, complaint)
 
     def text(self) -> bytes:
         return f"{self.model_dump_json(indent=2)}\n".encode()
@@ -70,6 +73,7 @@ Address = Annotated[str, AfterValidator(_address)]
 
 
 class Enrolment(Form):
+    maker = "member enrol"
     member: Member
     #: The public key with which the member's SuperNode connects. It signs nothing in the ledger.
     node: Annotated[str, AfterValidator(_node_key)]
@@ -87,6 +91,7 @@ class Enrolment(Form):
 class Terms(Form):
     """Genesis, and where the coordinator is."""
 
+    maker = "federation prepare"
     address: Address
     certificate: Annotated[str, AfterValidator(_certificate)]
     checkpoint: str
@@ -105,6 +110,7 @@ class Terms(Form):
 class Motion(Form):
     """Something that needs members' signatures: a change of membership, or an early end."""
 
+    maker = "federation propose"
     ledger: Digest
     change: Change | None = None
     #: Whoever chooses the last round can move shares, so consent is to one round alone.

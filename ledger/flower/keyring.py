@@ -1,7 +1,7 @@
 """A member's folder in `LEDGER_HOME`: its keys, the terms that it accepted, and what it consents to."""
 
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -67,7 +67,11 @@ class Keyring:
 
     def enrolment(self) -> Enrolment:
         if not (path := self.folder / "enrolment.json").exists():
-            raise InputError(f"{self._home.path} has no member {self.name}; begin with `ledger member enrol`")
+            others = sorted(
+                unquote(found.parent.name) for found in self.folder.parent.glob("*/enrolment.json")
+            )
+            advice = f"it has {', '.join(others)}" if others else "begin with `ledger member enrol`"
+            raise InputError(f"{self._home.path} has no member {self.name}; {advice}")
         return Enrolment.read(path)
 
     def examine(self, terms: Terms) -> Chain:

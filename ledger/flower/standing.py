@@ -77,7 +77,9 @@ def standing(keyring: Keyring, chain: Chain) -> Lines:
     for number in keyring.failed_rounds():
         lines.append(("failed", f"your training for round {number}, see {keyring.failure(number)}"))
     if not chain.sealed:
-        lines += [("consent", f"to {motion}") for motion in keyring.consents.all()]
+        own = keyring.enrolment()
+        idle = own.joining if seat else own.recovering  # `accept` consents to both, and only one can apply
+        lines += [("consent", f"to {one}") for one in keyring.consents.all() if one.change != idle]
     kept = {
         "blocks": keyring.blocks,
         "receipts": keyring.folder / "receipts",

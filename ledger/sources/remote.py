@@ -206,8 +206,10 @@ class Remote:
         if refusal.status == 409:
             return damaged(f"the server calls it damaged{excuse}")
         if refusal.status == 401:
-            cause = "does not accept the token" if self._address.token else "needs a token"
-            return unserved(f"{self._address} {cause}; {_TOKEN_HINT}")
+            if not self._address.token:
+                return unserved(f"{self._address} needs a token; {_TOKEN_HINT}")
+            causes = "it is mistyped, revoked or for another ledger, or the server has no run of that name"
+            return unserved(f"{self._address} does not accept the token: {causes}")
         return unserved(f"{self._address} answers with status {refusal.status}{excuse}")
 
 

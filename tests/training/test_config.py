@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from cli.train import train
+from contrib.rules import PruningRules, ScoringRules
 from fl_core.errors import InputError
 from fl_core.readers.options import Reading
+from fl_core.rules import AggregationRules
 from ledger.chain.rules import PRESETS
 from ledger.run.config import RULE_KEYS, Config, make_config, read_toml
 from tests.running import ROOT, ledger
@@ -79,6 +81,9 @@ def test_init_writes_a_file_that_works_and_never_replaces_one(tmp_path):
     assert make_config(read_toml(path)) == make_config({})
     shown = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[)", "", path.read_text()))
     assert shown.keys() == KEYS
+    assert shown["aggregation"].keys() == AggregationRules.model_fields.keys()
+    assert {*shown["scoring"], "every"} == ScoringRules.model_fields.keys()
+    assert shown["scoring"]["pruning"].keys() == PruningRules.model_fields.keys()
     built_in = {"dataset", "data_dir", "train_samples", "clients", "partition", "sizes", "skew", "alpha"}
     for other in (built_in, {*OWN, *Reading.model_fields, "skew", "alpha"}):
         make_config({key: value for key, value in shown.items() if key not in {*other, "out"}})

@@ -56,7 +56,9 @@ def attend(desk: Desk, handle: Handler) -> None:
             continue
         with _supernode(desk, terms) as (process, url, secret):
             heard = _serve(desk, handle, process, url, secret)
-        if not desk.dismissed and not (heard and desk.chain.sealed):
+        if desk.chain.sealed and not desk.dismissed:
+            time.sleep(0 if heard else _KNOCK)
+        elif not desk.dismissed:
             if heard:
                 desk.tell("the connection was lost")
             elif keyring.seated(desk.chain):
