@@ -217,6 +217,7 @@ def _lines() -> Iterator[Line]:
     for conduct in ("quit", "sabotage"):
         yield Line(f"`{conduct}` after round 1: share", "none", both(conduct), lambda p, _, at: p[at])
     yield Line("Joins half-way: lowest share", "none", both("late"), lambda p, _, at: p[at], min)
+    yield Line("Joins half-way: highest share", "none", both("late"), lambda p, _, at: p[at])
 
 
 def print_results(results: dict[Job, Result], settings: Sequence[tuple[str, str]]) -> None:
