@@ -29,7 +29,7 @@ from ledger.sources.source import walk
 from tests.payout.ledgers import SAMPLES, made_up
 
 BLOCKS, MEMBERS, PAGE_TARGET = 10_000, 100, 0.2
-READERS, SECONDS, WAIT_TARGET = 50, 60, 0.1
+READERS, SECONDS = 50, 60
 _PERIOD, _FULL_ROUNDS, _REPEATS = 100, 40, 9
 
 # Prints, for each commit, when it began, how long it waited for the lock, and how long it took in all.
@@ -125,35 +125,43 @@ async def _read(url: str, tokens: list[dict[str, str]], digest: str) -> Counter[
     return outcomes
 
 
-def _load(folder: Path) -> None:
-    """Half a minute of `train` alone, a minute beside the server and its readers, and half a minute alone."""
+def _be_read(folder: Path, label: str) -> tuple[float, float]:
+    """Serve it to the readers. Returns when they began and ended."""
+    tokens = [_auditor(folder, f"reader-{number}") for number in range(READERS)]
+    digest = next((folder / "blobs").glob("[!.]*")).name
+    with _serving(folder) as url:
+        start = time.time()
+        outcomes = asyncio.run(_read(url, tokens, digest))
+        end = time.time()
+    errors = {outcome: count for outcome, count in outcomes.items() if outcome != 200}
+    print(
+        f"{READERS} readers of {label} for {SECONDS} s: {outcomes[200]} replies, errors: {errors or 'none'}"
+    )
+    return start, end
+
+
+def _load(folder: Path, other: Path) -> None:
+    """Readers of another run take as much of the processor, and cannot touch this one's database."""
+    with _running("-m", "cli", "train", "--rounds", 300, "--device", "cpu", "--out", other) as finished:
+        finished.communicate()
     with ThreadPoolExecutor(1) as pool, _running("-c", _TRAIN, folder) as train:
         assert train.stdout
         if not train.stdout.readline():
             raise SystemExit("`train` did not start; it needs 7 GB free in the temporary folder")
-        lines = pool.submit(train.stdout.readlines)
-        time.sleep(SECONDS / 2)
-        tokens = [_auditor(folder, f"reader-{number}") for number in range(READERS)]
-        digest, begun = next((folder / "blobs").glob("[!.]*")).name, time.time()
-        with _serving(folder) as url:
-            start = time.time()
-            outcomes = asyncio.run(_read(url, tokens, digest))
-            end = time.time()
-        time.sleep(SECONDS / 2)
-        survived = train.poll() is None
+        lines, start = pool.submit(train.stdout.readlines), time.time()
+        time.sleep(SECONDS)
+        spans = {"alone": (start, time.time())}
+        spans |= {
+            label: _be_read(run, label) for label, run in (("this run", folder), ("another run", other))
+        }
+        print(f"`train` {'went on' if train.poll() is None else 'FAILED'}")
         train.terminate()
-        commits = np.array([line.split() for line in lines.result()], float)
-    when = commits[:, 0]
-    alone, beside = commits[(when < begun) | (when > end + 1)], commits[(start < when) & (when < end)]
-    errors = {outcome: count for outcome, count in outcomes.items() if outcome != 200}
-    print(f"{READERS} readers for {SECONDS} s: {outcomes[200]} replies, errors: {errors or 'none'}")
-    print(f"  train {'went on' if survived else 'FAILED'}: {len(alone)} commits alone, {len(beside)} beside")
-    for label, column in (("waiting for the lock", 1), ("the whole commit", 2)):
-        before, after = alone[:, column].mean(), beside[:, column].mean()
-        added = (after - before) / alone[:, 2].mean()
+        when, locking, whole = np.array([line.split() for line in lines.result()], float).T
+    for label, (start, end) in spans.items():
+        during = (start < when) & (when < end)
         print(
-            f"  {label}: mean {1000 * before:.2f} ms alone, {1000 * after:.2f} ms beside them, "
-            f"{added:+.0%} of a commit alone (target {WAIT_TARGET:+.0%})"
+            f"  {label:12} {during.sum():4} commits, mean {1000 * whole[during].mean():.2f} ms, "
+            f"of which {1000 * locking[during].mean():.2f} ms for the lock"
         )
 
 
@@ -161,7 +169,7 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, LEDGER_HOME=f"{name}/home"):
         _long_ledger(Path(name) / "long")
         _pages(Path(name) / "long")
-        _load(Path(name) / "live")
+        _load(Path(name) / "live", Path(name) / "other")
 
 
 if __name__ == "__main__":
