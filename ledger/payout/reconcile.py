@@ -28,6 +28,8 @@ from ledger.payout.rows import COLUMNS, Cell, rows
 MAX_REPORT_BYTES = 64 * 2**20
 _LEVELS = get_args(Level)
 _HEADING = ("status", "level", "ledger", "checkpoint")
+#: The columns that hold one of a few words, and the letter case in which a report writes each.
+_CASES = {"currency": str.upper, "status": str.upper} | dict.fromkeys(("kind", "level", "clients"), str.lower)
 _META = re.compile(r'<meta name="fl-ledger" content="(\S+) (\S+) (\S+) (\S+) ([0-9]{1,5})">')
 _PLAIN = re.compile(r"[0-9]{1,30}([.,][0-9]{1,30})?([eE]-[0-9]{1,2})?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'’ \xa0\u202f])[0-9]{3}(\1[0-9]{3}){0,5}((?!\1)[.,][0-9]{1,30})?")
@@ -197,7 +199,7 @@ def _table(table: list[list[str]], as_text: Callable[[Cell], str]) -> Claim:
     if any("FL-" in cell.upper() for row in table[:start] for cell in row):
         raise ValueError("a payment stands above the header")
     found = [
-        (number, {name: cell.strip() for name, cell in zip(header, row, strict=False)})
+        (number, {name: _CASES.get(name, str)(cell.strip()) for name, cell in zip(header, row, strict=False)})
         for number, row in enumerate(table[start + 1 :], start + 2)
         if any(map(str.strip, row))
     ]
@@ -225,7 +227,8 @@ def _table(table: list[list[str]], as_text: Callable[[Cell], str]) -> Claim:
             None,
         )
 
-    status, level, ledger, checkpoint = (found[0][1].get(key, "") for key in _HEADING)
+    first = next((cells for _, cells in found if cells.get("checkpoint")), {})
+    status, level, ledger, checkpoint = (first.get(key, "") for key in _HEADING)
     return Claim(status, level, ledger, checkpoint, difference)
 
 

@@ -68,6 +68,7 @@ EDITS = {
     "minor units": cell("amount_minor", lambda text: text + "0"),
     "a sign": cell("amount", lambda text: f"-{text}"),
     "another payee": cell("id", lambda _: "late"),
+    "a payee in other case": cell("id", str.swapcase),
     "another key": cell("key", lambda _: "key:" + "0" * 32),
     "another currency": every("currency", lambda _: "EUR"),
     "another reference": cell("reference", lambda text: text + "9"),
@@ -86,9 +87,17 @@ def test_an_edited_csv_is_caught(eventful, tmp_path, edit):
     assert (result.status, "does not match the ledger" in result.out) == (1, True)
 
 
+def test_a_row_of_units_under_the_header_is_named(eventful, tmp_path):
+    result = check_rows(eventful, tmp_path, lambda rows: [rows[0], ["", "", "USD"], *rows[1:]])
+    assert (result.status, "row 2 has no payment reference" in result.out) == (1, True)
+
+
 SAVES = {
     "as it is": lambda rows: rows,
     "sorted": lambda rows: [rows[0], *sorted(rows[1:])],
+    "a small currency": every("currency", str.lower),
+    "a status as a word": every("status", str.title),
+    "a kind as a word": every("kind", str.title),
     "columns turned": lambda rows: [row[::-1] for row in rows],
     "a title and gaps": lambda rows: [["Payout, second quarter"], [], *rows[:3], [""] * 5, *rows[3:]],
     "a column of notes": lambda rows: [[*row, "paid"] for row in rows],
