@@ -44,3 +44,13 @@ def test_a_model_that_ends_in_softmax_is_refused(train, tmp_path):
     )
     result = train("--model", "net.py:make", "--out", "run")
     assert (result.status, "must give logits" in result.err) == (2, True)
+
+
+def test_an_instalment_is_called_settled_only_if_the_audit_lacks_nothing_but_the_seal(
+    train, tmp_path, monkeypatch
+):
+    assert train("--out", "run").status == 0
+    assert ",settled," in ledger("payout", "run", "--format", "csv").out
+    monkeypatch.setenv("LEDGER_HOME", str(tmp_path / "stranger"))
+    report = ledger("payout", "run", "--format", "csv").out
+    assert (",settled," in report, ",unproven," in report) == (False, True)
