@@ -61,7 +61,15 @@ def local_cluster(workers: int) -> Iterator[LocalCluster]:
 
 
 def run() -> None:
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
+    try:
+        _compare()
+    finally:  # other benchmarks may follow in this process
+        torch.set_num_threads(threads)
+
+
+def _compare() -> None:
     with trained(_KEYS) as played, local_cluster(1) as one, local_cluster(2) as two:
         addresses = None, one.scheduler_address, two.scheduler_address
         actions = {"Scoring": _score, "`verify`": _audit, "`train`, with its local training": _train}
