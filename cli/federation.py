@@ -66,15 +66,13 @@ def prepare(enrolments: tuple[Path, ...], out: Path, config: Path | None, **flag
     from cli.watching import task_in_words
     from ledger.chain.errors import visible
     from ledger.flower.founding import prepare as prepare_run
+    from ledger.payout.wording import budget_in_words
 
     office = prepare_run(out, keys, founders, Home())
     genesis = office.chain().genesis
-    money = genesis.rules.payout
     click.echo(f"prepared {out} for {len(founders)} members, who will connect to {office.terms().address}")
     click.echo(f"task        {visible(task_in_words(genesis.task))}")
-    click.echo(
-        f"budget      {money.written(money.budget_minor)} {money.unit} over {genesis.rules.rounds} rounds"
-    )
+    click.echo(f"budget      {budget_in_words(genesis.rules)}")
     click.echo(f"ledger      {office.ledger.hex()}")
     _hand_out(office)
 

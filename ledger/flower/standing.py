@@ -8,7 +8,7 @@ from ledger.chain.keys import fingerprint
 from ledger.chain.state import Chain
 from ledger.flower.forms import Terms
 from ledger.flower.keyring import Keyring
-from ledger.payout.wording import rule_in_words
+from ledger.payout.wording import budget_in_words, rule_in_words
 from ledger.sources.locate import open_source
 from ledger.sources.source import read_chain
 
@@ -25,15 +25,12 @@ def own_chain(keyring: Keyring) -> Chain:
 
 def terms_in_words(keyring: Keyring, terms: Terms, chain: Chain) -> Lines:
     genesis, own = chain.genesis, keyring.enrolment().member
-    money, model, task = genesis.rules.payout, genesis.model, genesis.task
+    model, task = genesis.model, genesis.task
     origin = f"from a file with SHA-256 {model.code.hex()}" if model.code else "built in"
     lines = [
         ("ledger", chain.id.hex()),
         ("coordinator", f"key {fingerprint(genesis.coordinator)}, at {terms.address}"),
-        (
-            "budget",
-            f"{money.written(money.budget_minor)} {money.unit} over {genesis.rules.rounds} rounds",
-        ),
+        ("budget", budget_in_words(genesis.rules)),
         ("rule", rule_in_words(genesis.rules)),
         ("model", f"{model.name}, {origin}"),
         ("task", f"{task.kind} of {task.label or 'samples'}: {', '.join(task.classes)}"),

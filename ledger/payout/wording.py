@@ -44,6 +44,11 @@ CHANGES = {
 }
 
 
+def budget_in_words(rules: Rules) -> str:
+    money = rules.payout
+    return f"{money.written(money.budget_minor)} {money.unit} over {rules.rounds} rounds"
+
+
 def rule_in_words(rules: Rules) -> str:
     money = rules.payout
     sentences = [

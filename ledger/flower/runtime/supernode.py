@@ -56,9 +56,11 @@ def attend(desk: Desk, handle: Handler) -> None:
             continue
         with _supernode(desk, terms) as (process, url, secret):
             heard = _serve(desk, handle, process, url, secret)
-        if desk.chain.sealed and not desk.dismissed:
+        if desk.dismissed:
+            return
+        if desk.chain.sealed:
             time.sleep(0 if heard else _KNOCK)
-        elif not desk.dismissed:
+        else:
             if heard:
                 desk.tell("the connection was lost")
             elif keyring.seated(desk.chain):
