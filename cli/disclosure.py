@@ -3,7 +3,7 @@
 import click
 
 from cli import options
-from fl_core.preprocessing import Categories, Numbers, Table, Words
+from fl_core.inputs import Categories, Numbers, Table, Words
 from ledger.chain.blocks import TaskSpec
 from ledger.chain.errors import visible
 from ledger.storage.locate import open_source

@@ -7,7 +7,8 @@ from typing import Any
 from rich.progress import Progress
 
 from cli.printing import progress_bar
-from fl_core.preprocessing import DataSpec, Named, Table, Tokens, Words
+from fl_core.inputs import Named, Table, Tokens, Words
+from fl_core.preprocessing import DataSpec
 from ledger.audit.inspection import round_figures
 from ledger.chain.blocks import Round
 from ledger.chain.errors import visible

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from fl_core.preprocessing import DataSpec, Images, Named, Scale, Tokens
+from fl_core.inputs import Images, Named, Tokens
+from fl_core.preprocessing import DataSpec
 from fl_core.samples import TARGET_UNIT, Samples
+from fl_core.scales import Scale
 
 _SHARED = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
 #: Texts go through a model in order of length, about so many tokens at a time.

@@ -15,8 +15,10 @@ import platformdirs
 from numpy.typing import NDArray
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import Arrays, DataSpec, Images, Inputs, Numbers, Table, scales_of, standardise
+from fl_core.inputs import Arrays, Images, Inputs, Numbers, Table
+from fl_core.preprocessing import DataSpec
 from fl_core.samples import USUAL_VALIDATION_SAMPLES, Samples
+from fl_core.scales import scales_of, standardise
 
 Raw = tuple[NDArray[Any], NDArray[Any]]
 #: Training and held-out samples, the classes, and a table's columns.

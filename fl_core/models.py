@@ -17,8 +17,9 @@ from torch.overrides import TorchFunctionMode
 from fl_core import pretrained
 from fl_core.adapter import Adapter
 from fl_core.errors import InputError
+from fl_core.inputs import MAX_SIDE, Images
 from fl_core.networks import GruLanguageModel, LstmClassifier, UNet
-from fl_core.preprocessing import MAX_SIDE, DataSpec, Images
+from fl_core.preprocessing import DataSpec
 
 
 def _mlp(shape: tuple[int, ...], outputs: int) -> nn.Module:

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 from PIL import Image
 from torch import Tensor
 
-from fl_core.preprocessing import DataSpec, Tokens, Words
+from fl_core.inputs import Tokens, Words
+from fl_core.preprocessing import DataSpec
 
 
 class _Answer(NamedTuple):

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_core.exact import Ints
-from fl_core.preprocessing import DataSpec, Tokens
+from fl_core.inputs import Tokens
+from fl_core.preprocessing import DataSpec
 from fl_core.tensorfile import Bytes, frame
 
 #: A regression's standardised targets are whole multiples of 1/TARGET_UNIT, no larger than MAX_TARGET.

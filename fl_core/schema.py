@@ -9,6 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, ValidationEr
 from fl_core.errors import InputError
 
 _Model = TypeVar("_Model", bound=BaseModel)
+_Item = TypeVar("_Item")
+
+#: The most columns, classes or words.
+MAX_NAMES = 10_000
 
 
 class Record(BaseModel):
@@ -22,6 +26,9 @@ Number = Annotated[
     PlainSerializer(lambda value: format(abs(value).normalize(), "f")),
 ]
 Proportion = Annotated[Number, Field(le=1)]
+#: The same for a number of any sign and size.
+Real = Annotated[str, Field(pattern=r"^-?[0-9]{1,17}(\.[0-9]{1,20})?(e[+-][0-9]{2})?$")]
+Listed = Annotated[tuple[_Item, ...], Field(max_length=MAX_NAMES, fail_fast=True)]
 
 
 def explain(error: ValidationError) -> str:
@@ -41,5 +48,5 @@ def validated(kind: type[_Model], fields: Mapping[str, Any]) -> _Model:
 
 
 def optional(default: Any, **limits: Any) -> Any:
-    """A field that is written only if it has another value, so that earlier records keep their bytes."""
+    """A field that is left out of the record while it has its default."""
     return Field(default, exclude_if=lambda value: value == default, **limits)

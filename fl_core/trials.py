@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from fl_core.adapter import Adapter, own_module, shapes_of
 from fl_core.devices import repeatable
 from fl_core.errors import InputError
-from fl_core.preprocessing import DataSpec, Named, Words
+from fl_core.inputs import Named, Words
+from fl_core.preprocessing import DataSpec
 from fl_core.samples import Samples
 from fl_core.tasks import Task, task_of
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import DataSpec, Pretrained, Tokens
+from fl_core.inputs import Tokens
+from fl_core.preprocessing import DataSpec, Pretrained
 
 if TYPE_CHECKING:
     from torch import nn

@@ -9,7 +9,8 @@ from typing import Any
 import transformers
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_TOKENS, DataSpec
+from fl_core.inputs import MAX_TOKENS
+from fl_core.preprocessing import DataSpec
 
 ARCHITECTURES = (
     *(

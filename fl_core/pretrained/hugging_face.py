@@ -10,7 +10,8 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_WORDS_IN_SAMPLE, DataSpec, Images, Pixels, Pretrained, Tokens
+from fl_core.inputs import MAX_WORDS_IN_SAMPLE, Images, Tokens
+from fl_core.preprocessing import DataSpec, Pixels, Pretrained
 from fl_core.pretrained import failing_as
 from fl_core.pretrained.configuration import configuration, settings_of
 from fl_core.pretrained.lora import merged, with_lora

@@ -7,7 +7,8 @@ import timm
 from torch import nn
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_SIDE, DataSpec, Images, Pixels, Pretrained, Tokens
+from fl_core.inputs import MAX_SIDE, Images, Tokens
+from fl_core.preprocessing import DataSpec, Pixels, Pretrained
 from fl_core.pretrained import failing_as, hollow
 from fl_core.pretrained.lora import merged, with_lora
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_NUMBER, Arrays, Named, scales_of, standardise
+from fl_core.inputs import Arrays, Named
 from fl_core.readers.options import Reading
+from fl_core.scales import MAX_NUMBER, scales_of, standardise
 
 #: One array of inputs, or several by name.
 Given = NDArray[Any] | Mapping[str, NDArray[Any]]

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fl_core.errors import InputError, Misfit
 from fl_core.exact import Bools, Floats
-from fl_core.preprocessing import MAX_NUMBER
 from fl_core.readers.names import key
+from fl_core.scales import MAX_NUMBER
 
 MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", "-", "–", "—", ".")
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import Arrays, DataSpec, Images, Inputs, Named, Table, Tokens, Words
+from fl_core.inputs import Arrays, Images, Inputs, Named, Table, Tokens, Words
+from fl_core.preprocessing import DataSpec
 from fl_core.readers import arrays, images, likeness, masks, pairs, tables, text, tokens
 from fl_core.readers.columns import Column
 from fl_core.readers.decoding import suffix_of

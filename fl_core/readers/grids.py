@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_NAMES
 from fl_core.readers.decoding import lines_of
 from fl_core.readers.names import heading_key
+from fl_core.schema import MAX_NAMES
 
 Row = list[str]
 

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import Images, scales_of, standardise
+from fl_core.inputs import Images
 from fl_core.readers.options import Reading
+from fl_core.scales import scales_of, standardise
 
 #: A file, or bytes as [height, width] or [height, width, channel].
 Picture = Path | NDArray[Any]

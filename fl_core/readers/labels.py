@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from fl_core import exact
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_NAME_LENGTH, DataSpec, Scale, Target, TaskKind
+from fl_core.inputs import MAX_NAME_LENGTH
+from fl_core.preprocessing import DataSpec, Target, TaskKind
 from fl_core.readers.columns import Column
 from fl_core.readers.names import key, listing
 from fl_core.readers.options import Reading
 from fl_core.samples import MAX_TARGET, TARGET_UNIT
+from fl_core.scales import Scale
 
 #: Whole numbers with more different values than this may be classes or amounts.
 _SURELY_CLASSES = 20

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from fl_core.errors import InputError
 from fl_core.exact import Bools, Floats
-from fl_core.preprocessing import Arrays, Categories, DataSpec, Numbers, Scale, Table
+from fl_core.inputs import Arrays, Categories, Numbers, Table
+from fl_core.preprocessing import DataSpec
 from fl_core.readers.arrays import has_array
 from fl_core.readers.columns import Column
 from fl_core.readers.names import heading_key, listing
 from fl_core.readers.sheets import AS_IS, Sheet
 from fl_core.samples import TARGET_UNIT
+from fl_core.scales import Scale
 
 #: Fewer values than this say nothing of their column: each may just be unusual.
 _ENOUGH = 10

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_SIDE, MAX_TOKENS, MAX_WORDS_IN_SAMPLE, DataSpec, TaskKind
+from fl_core.inputs import MAX_SIDE, MAX_TOKENS, MAX_WORDS_IN_SAMPLE
+from fl_core.preprocessing import DataSpec, TaskKind
 from fl_core.schema import Record
 
 

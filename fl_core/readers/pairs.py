@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_LABELS, Arrays, DataSpec, Images, Inputs, Named
+from fl_core.inputs import Arrays, Images, Inputs, Named
+from fl_core.preprocessing import MAX_LABELS, DataSpec
 from fl_core.readers import arrays, images, masks
 from fl_core.readers.arrays import Given
 from fl_core.readers.columns import Column

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_NAMES
 from fl_core.readers.columns import Column
 from fl_core.readers.decoding import read_text, suffix_of
 from fl_core.readers.grids import Grid, Row, filled_width, read_json_lines, read_separated
 from fl_core.readers.names import heading_key, key
+from fl_core.schema import MAX_NAMES
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _SEPARATED, _JSON_LINES = (".csv", ".tsv", ".tab", ".txt"), (".jsonl", ".ndjson")

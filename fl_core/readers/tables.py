@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from fl_core.errors import InputError
 from fl_core.exact import Floats
-from fl_core.preprocessing import MAX_NAME_LENGTH, Categories, Numbers, Scale, Table, Words
+from fl_core.inputs import MAX_NAME_LENGTH, Categories, Numbers, Table, Words
 from fl_core.readers.columns import Column
 from fl_core.readers.likeness import lacks_a_scale
 from fl_core.readers.options import Reading
 from fl_core.readers.sheets import Sheet
 from fl_core.readers.text import describe_texts
+from fl_core.scales import Scale
 
 _MOST_CATEGORIES = 1000
 _ID = re.compile(r"(?i:(^|[ _.-])(id|index|key|no|nr)\.?$)|[a-z](Id|ID)$")

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from fl_core import exact
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_LABELS, MAX_NAME_LENGTH, DataSpec
+from fl_core.inputs import MAX_NAME_LENGTH
+from fl_core.preprocessing import MAX_LABELS, DataSpec
 from fl_core.readers.columns import Column
 from fl_core.readers.labels import amounts, describe_labels, encode_labels
 from fl_core.readers.options import Reading

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import MAX_NAME_LENGTH, MAX_NAMES, Words
+from fl_core.inputs import MAX_NAME_LENGTH, Words
 from fl_core.readers.columns import Column
 from fl_core.readers.decoding import lines_of, read_text
 from fl_core.readers.options import Reading
 from fl_core.samples import IGNORED, Samples
+from fl_core.schema import MAX_NAMES
 
 #: A marker such as <unk>, one Chinese or Japanese character, a word, or one other sign.
 _TOKEN = re.compile(r"<\w+>|[\u3040-\u9fff]|\w+(?:'\w+)*|\S")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_core.preprocessing import Tokens
+from fl_core.inputs import Tokens
 from fl_core.pretrained import failing_as
 from fl_core.samples import IGNORED, Samples
 

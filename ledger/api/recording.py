@@ -23,11 +23,12 @@ from fl_core.errors import InputError
 from fl_core.freezing import with_frozen
 from fl_core.models import ModelFile, name_or_file
 from fl_core.modules import capture, state_dict
-from fl_core.preprocessing import MAX_NAMES, DataSpec
+from fl_core.preprocessing import DataSpec
 from fl_core.readers import files, pairs
 from fl_core.readers.arrays import Given
 from fl_core.readers.options import Reading
 from fl_core.samples import Samples
+from fl_core.schema import MAX_NAMES
 from fl_core.states import tensors_of
 from fl_core.weights import Weights
 from ledger.chain.blocks import Member, Name, SampleCount

@@ -13,7 +13,7 @@ from fl_core import pretrained
 from fl_core.adapter import own_module
 from fl_core.devices import choose_device, true_float32
 from fl_core.errors import InputError
-from fl_core.freezing import CARD
+from fl_core.initial import CARD
 from fl_core.models import ModelFile
 from fl_core.modules import capture, state_dict
 from fl_core.precision import Precision, narrowed, narrowest

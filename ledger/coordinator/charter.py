@@ -12,7 +12,8 @@ from torch import nn
 from contrib.registry import rule_for
 from fl_core.admission import find_defect
 from fl_core.errors import InputError
-from fl_core.freezing import freeze, initial_module, split_layout
+from fl_core.freezing import freeze, split_layout
+from fl_core.initial import initial_module
 from fl_core.models import ModelFile, make_module, name_or_file, usual_model
 from fl_core.modules import capture
 from fl_core.precision import narrowed, narrowest

@@ -9,8 +9,9 @@ from torch import nn
 from fl_core import pretrained
 from fl_core.adapter import own_module
 from fl_core.errors import InputError
+from fl_core.inputs import Images, Tokens
 from fl_core.models import TEXT_MODELS, ModelFile
-from fl_core.preprocessing import DataSpec, Images, Tokens
+from fl_core.preprocessing import DataSpec
 from fl_core.samples import IGNORED, Samples
 from fl_core.schema import validated
 from fl_core.trials import output_shape

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fl_core.preprocessing import DataSpec, Inputs, Named, Table, Tokens, Words
+from fl_core.inputs import Inputs, Named, Table, Tokens, Words
+from fl_core.preprocessing import DataSpec
 from ledger.chain.blocks import ModelSpec
 from ledger.chain.keys import fingerprint
 from ledger.chain.policy import Policy

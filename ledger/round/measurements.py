@@ -12,7 +12,7 @@ import numpy as np
 from contrib.meter import MAX_GAIN, MAX_MARGIN, MAX_RATIO, UNIT, Grid, Meter, Quantity, kind_of
 from fl_core.aggregation import Mixture
 from fl_core.exact import Ints
-from fl_core.preprocessing import MAX_NAMES
+from fl_core.schema import MAX_NAMES
 from fl_core.tensorfile import Bytes
 from fl_core.weights import Weights
 from ledger.chain.errors import Invalid

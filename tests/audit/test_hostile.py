@@ -12,7 +12,7 @@ from contextlib import closing
 import msgpack
 import pytest
 
-from fl_core.preprocessing import Arrays
+from fl_core.inputs import Arrays
 from fl_core.samples import file_frame
 from ledger.chain.blocks import ValidationSpec
 from ledger.chain.encoding import encode

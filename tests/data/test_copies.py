@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from fl_core.errors import InputError
-from fl_core.preprocessing import Arrays, DataSpec
+from fl_core.inputs import Arrays
+from fl_core.preprocessing import DataSpec
 from fl_core.readers.copies import CopyFinder
 from fl_core.samples import Samples
 from ledger.simulation.clients import load_data

@@ -10,10 +10,12 @@ from sklearn import metrics
 from torch import nn
 
 from fl_core.errors import InputError
-from fl_core.freezing import freeze, initial_module, pin, split_layout
+from fl_core.freezing import freeze, pin, split_layout
+from fl_core.initial import initial_module
+from fl_core.inputs import Arrays
 from fl_core.models import Hollow, ModelFile, build_model, make_module
 from fl_core.modules import capture, layout_of, state_dict
-from fl_core.preprocessing import Arrays, DataSpec
+from fl_core.preprocessing import DataSpec
 from fl_core.rules import TrainingRules
 from fl_core.samples import TARGET_UNIT, Samples
 from fl_core.tasks import Classification, NextWord, Regression

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import pandas as pd
 import pytest
 
-from fl_core.preprocessing import Numbers, Table
+from fl_core.inputs import Numbers, Table
 from ledger.audit.receipts import Receipt
 from ledger.flower.forms import Terms
 from ledger.service.server import Service
