@@ -13,6 +13,7 @@ from cli import options, printing
 from fl_core.errors import InputError
 from ledger.storage.outputs import Output, new_folder
 
+_ANSWER = ("sample", "prediction", "confidence")
 _ROUND = click.option("--round", "number", type=int, help="0 is the initial model. Default: the last round.")
 
 
@@ -91,18 +92,14 @@ def predict(
                 path.parent.mkdir(parents=True, exist_ok=True)
                 assert each.mask
                 each.mask.save(path.with_name(f"{path.name.removesuffix('.png')}.png"))
+    answers = [({name: getattr(each, name) for name in _ANSWER}, each.probabilities) for each in predictions]
     if as_json or (output and output.path.suffix.lower() == ".json"):
-        rows = [each._asdict() | {"probabilities": each.probabilities} for each in predictions]
+        rows = [answer | {"probabilities": chances} for answer, chances in answers]
         printing.write((json.dumps(rows, indent=2) + "\n").encode(), output)
     else:
         named = "{}" if trained.card.task.kind == "custom" else "p({})"
-        _write_csv(
-            [
-                each._asdict() | {named.format(k): v for k, v in each.probabilities.items()}
-                for each in predictions
-            ],
-            output,
-        )
+        rows = [answer | {named.format(k): v for k, v in chances.items()} for answer, chances in answers]
+        _write_csv(rows, output)
 
 
 @click.command()

@@ -8,32 +8,24 @@ from torch import Tensor
 
 from fl_core.inputs import Tokens, Words
 from fl_core.preprocessing import DataSpec
+from fl_core.readers.masks import drawn
+from fl_core.readers.tokens import tokenizer_of
 
 
-class _Answer(NamedTuple):
+class Prediction(NamedTuple):
     #: A table's row, an image's file, an array's index or a text's line.
     sample: str
     prediction: str | float
     #: The probability that the model gives to its prediction.
     confidence: float | None
-
-
-class Prediction(_Answer):
     #: Each class's or label's probability, or each output of a model with its own task.
     probabilities: Mapping[str, float] = {}
     #: Of a segmentation, at the model's size.
     mask: Image.Image | None = None
 
-    def beside(self, probabilities: Mapping[str, float], mask: Image.Image | None = None) -> Self:
-        self.probabilities = {name: round(value, 4) for name, value in probabilities.items()}
-        self.mask = mask
-        return self
-
 
 class Predictor:
     def __init__(self, spec: DataSpec) -> None:
-        from fl_core.readers.tokens import tokenizer_of
-
         self._spec = spec
         self._tokenizer = tokenizer_of(spec.inputs) if isinstance(spec.inputs, Tokens) else None
 
@@ -47,8 +39,8 @@ class Predictor:
         if spec.target:
             return Prediction(name, float(f"{spec.target.scale.undo(outputs.numpy())[0, 0]:.8g}"), None)
         if spec.kind == "custom":
-            values = {f"output {at}": value for at, value in enumerate(outputs[0].tolist())}
-            return Prediction(name, float(f"{outputs[0, 0]:.8g}"), None).beside(values)
+            values = {f"output {at}": round(value, 4) for at, value in enumerate(outputs[0].tolist())}
+            return Prediction(name, float(f"{outputs[0, 0]:.8g}"), None, values)
         if spec.kind in ("next-word", "language-model"):
             last = int((x >= 0).sum()) - 1 if self._tokenizer else -1
             return self._next_word(name, outputs[last].softmax(-1))
@@ -58,19 +50,12 @@ class Predictor:
         else:
             found, confidence = chances.argmax(-1).unique(), chances.amax(-1).mean()
         prediction = "; ".join(spec.classes[at] for at in found.flatten().tolist())
-        return Prediction(name, prediction, round(float(confidence), 4)).beside(
-            dict(zip(spec.classes, chances.mean(0).tolist(), strict=True)), self._mask(chances)
-        )
-
-    def _mask(self, chances: Tensor) -> Image.Image | None:
-        from fl_core.readers.masks import drawn
-
-        spec = self._spec
-        return (
-            drawn(spec, chances.argmax(-1).view(spec.label_shape).numpy())
-            if spec.kind == "segmentation"
-            else None
-        )
+        means = zip(spec.classes, chances.mean(0).tolist(), strict=True)
+        probabilities = {label: round(chance, 4) for label, chance in means}
+        mask = None
+        if spec.kind == "segmentation":
+            mask = drawn(spec, chances.argmax(-1).view(spec.label_shape).numpy())
+        return Prediction(name, prediction, round(float(confidence), 4), probabilities, mask)
 
     def _next_word(self, name: str, chances: Tensor) -> Prediction:
         """Of the ledger's own words, the likeliest that has a name."""

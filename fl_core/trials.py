@@ -9,21 +9,13 @@ from torch import Tensor, nn
 
 from fl_core.adapter import Adapter, own_module, shapes_of
 from fl_core.devices import repeatable
-from fl_core.errors import InputError
+from fl_core.errors import InputError, failing_as
 from fl_core.inputs import Named, Words
 from fl_core.preprocessing import DataSpec
 from fl_core.samples import Samples
 from fl_core.tasks import Task, task_of
 
 _POWER_ITERATIONS = 30
-
-
-@contextmanager
-def _failing_as(complaint: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the model's own code may raise anything
-        raise InputError(f"{complaint}: {error}") from error
 
 
 def output_shape(module: nn.Module, spec: DataSpec, samples: Samples) -> tuple[int, ...]:
@@ -36,7 +28,7 @@ def output_shape(module: nn.Module, spec: DataSpec, samples: Samples) -> tuple[i
         else spec.inputs.shape
     )
     try:
-        with _failing_as(f"the model cannot take samples of shape {given}"), torch.no_grad():
+        with failing_as(f"the model cannot take samples of shape {given}"), torch.no_grad():
             count, *shape = run(probe.to(next(module.parameters()).device)).shape
     finally:
         module.train(training)
@@ -116,7 +108,7 @@ def _try_logits(module: nn.Module, spec: DataSpec, samples: Samples) -> None:
 def _try_training(module: nn.Module, task: Task, samples: Samples) -> None:
     """One step's gradient, since a model may behave otherwise when it trains."""
     x, y = (torch.tensor(part[[0, -1]]) for part in (samples.x, samples.y))
-    with _failing_as("the model cannot be trained"):
+    with failing_as("the model cannot be trained"):
         task.training_loss(module(x.float()), y).backward()
     module.zero_grad()
 
@@ -124,7 +116,7 @@ def _try_training(module: nn.Module, task: Task, samples: Samples) -> None:
 def _try_replaying(module: nn.Module, task: Task, samples: Samples) -> None:
     """An auditor measures any sample again, in any batch and in float64, and must find the same."""
     x, y = torch.tensor(samples.x[:4]).double(), torch.tensor(samples.y[:4])
-    with _failing_as("the model must also run in float64, so it cannot call .float()"), torch.no_grad():
+    with failing_as("the model must also run in float64, so it cannot call .float()"), torch.no_grad():
         outputs = module(x.clone()), module(x[:2].clone())
         losses = [task.loss(each[None], y[: len(each)])[0] for each in outputs]
     for what, (among_more, apart) in {"outputs": outputs, "losses": losses}.items():

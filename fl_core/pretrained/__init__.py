@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 from fl_core.errors import InputError
 from fl_core.inputs import Tokens
 from fl_core.preprocessing import DataSpec, Pretrained
+from fl_core.weights import MAX_VALUES
 
 if TYPE_CHECKING:
     from torch import nn
@@ -60,23 +61,10 @@ def source(reference: str) -> Source:
 
 
 @contextmanager
-def failing_as(complaint: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # a hub, a file or a configuration may be wrong in any way
-        cause = str(error).strip().partition("\n")[0][:300]
-        raise InputError(f"{complaint}: {cause}") from error
-
-
-@contextmanager
 def hollow() -> Iterator[None]:
     """A model that is built in this context takes no memory, and little time, whatever its configuration."""
     import torch
     from torch.nn.modules import module as modules
-
-    from fl_core.weights import MAX_VALUES
 
     layers = values = 0
 

@@ -12,19 +12,11 @@ from fl_core.errors import InputError
 from fl_core.inputs import MAX_TOKENS
 from fl_core.preprocessing import DataSpec
 
-ARCHITECTURES = (
-    *(
-        "albert",
-        "bert",
-        "deberta-v2",
-        "distilbert",
-        "electra",
-        "modernbert",
-        "mpnet",
-        "roberta",
-        "xlm-roberta",
-    ),
-    *("gpt2", "gpt_neox", "llama", "mistral", "opt", "qwen2", "qwen3"),
+CAUSAL = ("gpt2", "gpt_neox", "llama", "mistral", "opt", "qwen2", "qwen3")
+_ARCHITECTURES = (
+    *("albert", "bert", "deberta-v2", "distilbert", "electra"),
+    *("modernbert", "mpnet", "roberta", "xlm-roberta"),
+    *CAUSAL,
     *("convnext", "deit", "dinov2", "resnet", "swin", "vit"),
 )
 #: These follow from the task, or say nothing of the model.
@@ -59,8 +51,8 @@ def configuration(spec: DataSpec) -> Any:
 
 
 def _keys(architecture: str) -> set[str]:
-    if architecture not in ARCHITECTURES:
-        raise InputError(f"the architecture {architecture} is none of {', '.join(ARCHITECTURES)}")
+    if architecture not in _ARCHITECTURES:
+        raise InputError(f"the architecture {architecture} is none of {', '.join(_ARCHITECTURES)}")
     usual = transformers.AutoConfig.for_model(architecture).to_dict()
     return {key for key in usual if not key.startswith("_")} - _NOT_KEPT
 

@@ -12,11 +12,9 @@ from torch import nn
 from fl_core.errors import InputError
 from fl_core.inputs import MAX_WORDS_IN_SAMPLE, Images, Tokens
 from fl_core.preprocessing import DataSpec, Pixels, Pretrained
-from fl_core.pretrained import failing_as
-from fl_core.pretrained.configuration import configuration, settings_of
+from fl_core.errors import failing_as
+from fl_core.pretrained.configuration import CAUSAL, configuration, settings_of
 from fl_core.pretrained.lora import merged, with_lora
-
-_CAUSAL = ("gpt2", "gpt_neox", "llama", "mistral", "opt", "qwen2", "qwen3")
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -32,7 +30,7 @@ class Published:
 
     def describe(self, spec: DataSpec, lora: int) -> Pretrained:
         config, pixels = self._config, None
-        if (spec.kind == "language-model") > (config.model_type in _CAUSAL):
+        if spec.kind == "language-model" and config.model_type not in CAUSAL:
             raise InputError(f"hf:{self._name} is a {config.model_type}, which is no causal language model")
         if hasattr(config, "vocab_size") != isinstance(spec.inputs, Tokens):
             reads = "text; name its column with --text" if hasattr(config, "vocab_size") else "images"
@@ -86,10 +84,8 @@ class Published:
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
-        head, fresh = (
-            _head(model),
-            [*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])],
-        )
+        head = _head(model)
+        fresh = [*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])]
         if lacking := [name for name in fresh if not set(name.split(".")) & set(head)]:
             raise InputError(f"hf:{self._name} lacks the tensor {min(lacking)}")
         # A built model has its buffers in float32, and its tensors in memory of their own.

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fl_core.errors import InputError
 from fl_core.inputs import Arrays, Named
+from fl_core.readers.names import listing
 from fl_core.readers.options import Reading
 from fl_core.scales import MAX_NUMBER, scales_of, standardise
 
@@ -28,7 +29,7 @@ def read_array(path: Path, name: str) -> NDArray[Any]:
             for stored in arrays.files:
                 if stored.lower() == name:
                     return np.asarray(arrays[stored])
-            raise InputError(f"{path} has no array {name}; it has {', '.join(arrays.files[:12]) or 'none'}")
+            raise InputError(f"{path} has no array {name}; it has {listing(arrays.files) or 'none'}")
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read the array {name} in {path}: {error}") from error
 

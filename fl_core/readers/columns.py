@@ -72,12 +72,9 @@ class Column:
         point, comma = (int(self._fits[mark].sum()) for mark in ".,")
         return None if point == comma else "." if point > comma else ","
 
+    @cached_property
     def numbers(self) -> Floats:
         """NaN where a cell is missing."""
-        return self._numbers
-
-    @cached_property
-    def _numbers(self) -> Floats:
         present = ~self.missing & ~self.matching("[Nn]one|NONE")
         self.refuse(present & ~self.numeric, "is not a number")
         mark = self.mark

@@ -16,7 +16,7 @@ from fl_core.readers.columns import Column
 from fl_core.readers.decoding import suffix_of
 from fl_core.readers.options import Reading, refuse_unused
 from fl_core.readers.sheets import PARQUET, WORKBOOKS, Sheet
-from fl_core.readers.targets import SEVERAL, describe_targets, encode_targets
+from fl_core.readers.labels import ALL_WORDS, SEVERAL, describe_labels, encode_labels
 from fl_core.samples import USUAL_VALIDATION_SAMPLES, Samples
 from fl_core.schema import explain
 
@@ -57,7 +57,7 @@ def _describe(reading: Reading, validation: Path, tokenizer: Tokenizer | None) -
             )
         pictures, labels = _class_folders(validation)
         return DataSpec(
-            inputs=images.describe_images(pictures, reading), **describe_targets([labels], reading)
+            inputs=images.describe_images(pictures, reading), **describe_labels([labels], reading)
         )
     return _describe_table(reading, validation, tokenizer)
 
@@ -74,9 +74,9 @@ def _describe_running_text(reading: Reading, validation: Path, tokenizer: Tokeni
     )
     if tokenizer or reading.task == "language-model":
         return DataSpec(
-            kind="language-model", classes=("all words",), inputs=inputs, label_shape=inputs.shape
+            kind="language-model", classes=ALL_WORDS, inputs=inputs, label_shape=inputs.shape
         )
-    return DataSpec(kind="next-word", classes=("all words",), inputs=inputs)
+    return DataSpec(kind="next-word", classes=ALL_WORDS, inputs=inputs)
 
 
 def _describe_table(reading: Reading, validation: Path, tokenizer: Tokenizer | None) -> DataSpec:
@@ -97,9 +97,9 @@ def _describe_table(reading: Reading, validation: Path, tokenizer: Tokenizer | N
     names = [column.name for column in labels]
     where = {"labels": names} if reading.task in SEVERAL else {"label": next(iter(names), None)}
     if sequences:
-        what = {"kind": reading.task, "classes": ("all words",), "label_shape": inputs.shape}
+        what = {"kind": reading.task, "classes": ALL_WORDS, "label_shape": inputs.shape}
         return DataSpec.model_validate(where | what | {"inputs": inputs})
-    return DataSpec(inputs=inputs, **where | describe_targets(labels, reading))
+    return DataSpec(inputs=inputs, **where | describe_labels(labels, reading))
 
 
 def read_samples(spec: DataSpec, path: Path, *, accepted: bool = False) -> Samples:
@@ -112,7 +112,7 @@ def read_samples(spec: DataSpec, path: Path, *, accepted: bool = False) -> Sampl
             y = masks.encode_masks(spec, drawn, str(path))
         else:
             pictures, labels = _class_folders(path)
-            y = encode_targets(spec, [labels], str(path))
+            y = encode_labels(spec, [labels], str(path))
         return Samples(images.encode_images(inputs, pictures), y)
     if isinstance(inputs, Images | Arrays | Named):
         samples = pairs.encode_pair(spec, _arrays(inputs, path), arrays.read_array(path, "y"), str(path))
@@ -126,7 +126,7 @@ def read_samples(spec: DataSpec, path: Path, *, accepted: bool = False) -> Sampl
     if spec.kind == "language-model" and isinstance(inputs, Tokens):
         answers = list(sheet[spec.label].cells) if spec.label else None
         return tokens.encode_answers(inputs, list(sheet[str(inputs.column)].cells), answers)
-    y = encode_targets(spec, [sheet[name] for name in names], str(path))
+    y = encode_labels(spec, [sheet[name] for name in names], str(path))
     x = _encode_sheet(spec, sheet)
     if not accepted:
         likeness.check_training(spec, sheet)

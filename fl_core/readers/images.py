@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -72,10 +73,9 @@ def _room(shape: tuple[int, ...]) -> NDArray[np.float32]:
     if (size := 4 * math.prod(shape)) <= IN_MEMORY_BYTES:
         return np.empty(shape, np.float32)
     cache = platformdirs.user_cache_path("fl-ledger", ensure_exists=True)  # /tmp may itself be memory
+    if size > shutil.disk_usage(cache).free:  # writing to a mapped file on a full disk kills the process
+        raise InputError(f"these images need {size >> 20} MiB in {cache}; free it, or lower --image-size")
     with tempfile.TemporaryFile(dir=cache) as file:
-        free = os.fstatvfs(file.fileno())
-        if size > free.f_bavail * free.f_frsize:
-            raise InputError(f"these images need {size >> 20} MiB in {cache}; free it, or lower --image-size")
         return np.memmap(file, np.float32, "w+", shape=shape)
 
 

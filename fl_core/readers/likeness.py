@@ -87,7 +87,7 @@ def _check_columns(table: Table, sheet: Sheet, fewest: int, option: str) -> list
     for spec in table.columns:
         column = sheet[spec.name]
         if isinstance(spec, Numbers):
-            values = spec.scale.apply(column.numbers())
+            values = spec.scale.apply(column.numbers)
             if lacks_a_scale(table, spec, values):
                 continue
             amounts.append((column, spec.scale))
@@ -123,11 +123,11 @@ def _check_numbers(spec: Numbers, column: Column, values: Floats, fewest: int, o
 
 
 def _check_units(amounts: Sequence[tuple[Column, Scale]]) -> None:
-    values = [(scale, scale.apply(column.numbers())) for column, scale in amounts]
+    values = [(scale, scale.apply(column.numbers)) for column, scale in amounts]
     for at, finding in _in_other_units([(scale, part[~np.isnan(part)]) for scale, part in values]):
         if not _is_vouched_for(column := amounts[at][0]):
             column.refuse(
-                ~np.isnan(column.numbers()),
+                ~np.isnan(column.numbers),
                 f"is in a column that {finding}; use the same units, {_way_out(column)}",
             )
 

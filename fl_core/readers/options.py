@@ -12,10 +12,11 @@ from fl_core.schema import Record
 
 def _as_names(value: object) -> object:
     """A lone name stands for a list of one, and a class may be written as a number."""
-    names = [value] if isinstance(value, str) else value
-    return (
-        () if names is None else tuple(map(str, names)) if isinstance(names, list | tuple | range) else names
-    )
+    if isinstance(value, str):
+        return (value,)
+    if isinstance(value, list | tuple | range):
+        return tuple(map(str, value))
+    return () if value is None else value
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]

@@ -13,8 +13,9 @@ from fl_core.preprocessing import MAX_LABELS, DataSpec
 from fl_core.readers import arrays, images, masks
 from fl_core.readers.arrays import Given
 from fl_core.readers.columns import Column
+from fl_core.readers.names import listing
 from fl_core.readers.options import Reading, refuse_unused
-from fl_core.readers.targets import SEVERAL, describe_targets, encode_targets
+from fl_core.readers.labels import ALL_WORDS, SEVERAL, describe_labels, encode_labels
 from fl_core.samples import IGNORED, Samples
 
 
@@ -30,10 +31,10 @@ def describe_pair(reading: Reading, x: Given, y: NDArray[Any], origin: str) -> D
     elif reading.task == "language-model":
         if "vocabulary_size" not in reading.model_fields_set:
             raise InputError(f"say with vocabulary_size how many different tokens {origin} can hold")
-        labels = {"kind": reading.task, "classes": ("all words",), "width": reading.vocabulary_size}
+        labels = {"kind": reading.task, "classes": ALL_WORDS, "width": reading.vocabulary_size}
         labels["label_shape"] = _positions(y, count, 1, origin).shape[1:]
     else:
-        labels = describe_targets(_columns(y, count, reading.task in SEVERAL, origin), reading)
+        labels = describe_labels(_columns(y, count, reading.task in SEVERAL, origin), reading)
     refuse_unused(reading, spec := DataSpec(inputs=inputs, **labels), origin)
     return spec
 
@@ -53,7 +54,7 @@ def encode_pair(spec: DataSpec, x: Given, y: NDArray[Any], origin: str) -> Sampl
             )
         return Samples(encoded, y)
     return Samples(
-        encoded, encode_targets(spec, _columns(y, len(encoded), spec.kind in SEVERAL, origin), origin)
+        encoded, encode_labels(spec, _columns(y, len(encoded), spec.kind in SEVERAL, origin), origin)
     )
 
 
@@ -61,7 +62,7 @@ def encode_inputs(inputs: Inputs, x: Given, origin: str) -> NDArray[np.float32]:
     if isinstance(inputs, Named):
         return arrays.encode_named(inputs, x, origin)
     if isinstance(x, Mapping):
-        raise InputError(f"{origin} has no array x; it has {', '.join(list(x)[:12])}")
+        raise InputError(f"{origin} has no array x; it has {listing(list(x))}")
     x = _with_an_axis(x, origin)
     if isinstance(inputs, Arrays):
         return arrays.encode_arrays(inputs, x, origin)

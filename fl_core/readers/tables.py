@@ -63,7 +63,7 @@ def encode_table(table: Table, sheet: Sheet) -> NDArray[np.float32]:
     for spec in table.columns:
         column = sheet[spec.name]
         if isinstance(spec, Numbers):
-            values = spec.scale.apply(column.numbers())
+            values = spec.scale.apply(column.numbers)
             column.refuse(np.abs(values) > 2**100, "is out of all proportion to the validation file's values")
             x[:, at] = 0 if lacks_a_scale(table, spec, values) else np.nan_to_num(values)
             if spec.gaps:
@@ -103,7 +103,7 @@ def _describe(column: Column, coded: bool, reading: Reading) -> Numbers | Catego
             return None
         if column.mostly_numeric:
             try:
-                values = column.numbers()
+                values = column.numbers
             except InputError as error:
                 raise InputError(f"{error}; if the column holds codes, name it with --categorical") from error
             gaps = np.isnan(values)
