@@ -73,7 +73,8 @@ def inputs_of(spec: DataSpec, x: Tensor) -> Tensor | dict[str, Tensor]:
     """What the model itself is called with: one tensor, or several by name."""
     inputs = spec.inputs
     if isinstance(inputs, Tokens):
-        return {"input_ids": x.clamp(min=0).long(), "attention_mask": (x >= 0).long()}
+        padding = spec.pretrained.padding if spec.pretrained else 0
+        return {"input_ids": x.masked_fill(x < 0, padding).long(), "attention_mask": (x >= 0).long()}
     if isinstance(inputs, Named):
         named, at = {}, 0
         for name, part in inputs.parts.items():

@@ -73,7 +73,7 @@ def _change(kind: Tampering, turn: Turn, trained: Weights) -> NDArray[np.float32
     elif kind == "row-echo":
         for spec in layout.tensors:
             if spec.kind == "parameter":
-                rows = step[layout.spans[spec.name]].reshape(*spec.shape[:1], -1)
+                rows = step[layout.spans[spec.name]].reshape(*spec.shape[:1] or (1,), -1)
                 rows *= 2 * (turn.rng.random((len(rows), 1)) < 0.5)
     elif kind == "stretch":
         step = base * np.float32(length / np.linalg.norm(base))

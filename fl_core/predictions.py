@@ -1,7 +1,7 @@
 """What a model's outputs say of new samples."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from PIL import Image
 from torch import Tensor
@@ -41,9 +41,11 @@ class Predictor:
         if spec.kind == "custom":
             values = {f"output {at}": round(value, 4) for at, value in enumerate(outputs[0].tolist())}
             return Prediction(name, float(f"{outputs[0, 0]:.8g}"), None, values)
-        if spec.kind in ("next-word", "language-model"):
-            last = int((x >= 0).sum()) - 1 if self._tokenizer else -1
-            return self._next_word(name, outputs[last].softmax(-1))
+        if spec.kind == "next-word":
+            return self._next_word(name, outputs[0].softmax(-1))
+        if spec.kind == "language-model":
+            length = int((x > 0 if isinstance(spec.inputs, Words) else x >= 0).sum())
+            return self._next_word(name, outputs[length - 1].softmax(-1))
         chances = outputs.sigmoid() if spec.kind == "multi-label" else outputs.softmax(-1)
         if spec.kind == "multi-label":
             found, confidence = (chances[0] > 0.5).nonzero(), chances.maximum(1 - chances).prod()

@@ -1,5 +1,6 @@
 """How files become samples. Genesis fixes this, so every member reads its own file in the same way."""
 
+import json
 import math
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
@@ -58,6 +59,11 @@ class Pretrained(Record):
     @property
     def name(self) -> str:
         return f"{self.library}:{self.architecture}"
+
+    @property
+    def padding(self) -> int:
+        """The token that follows a short text. A causal classifier finds the text's end by it."""
+        return json.loads(self.configuration).get("pad_token_id") or 0
 
 
 class Target(Record):

@@ -1,8 +1,6 @@
 """Trying a model on a few samples, to find one that does not suit before anything depends on it."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn

@@ -9,10 +9,9 @@ import transformers
 from tokenizers import Tokenizer
 from torch import nn
 
-from fl_core.errors import InputError
+from fl_core.errors import InputError, failing_as
 from fl_core.inputs import MAX_WORDS_IN_SAMPLE, Images, Tokens
 from fl_core.preprocessing import DataSpec, Pixels, Pretrained
-from fl_core.errors import failing_as
 from fl_core.pretrained.configuration import CAUSAL, configuration, settings_of
 from fl_core.pretrained.lora import merged, with_lora
 
@@ -42,8 +41,9 @@ class Published:
                 )
             side = config.image_size if config.model_type in ("vit", "deit", "swin") else None
             pixels = Pixels.of(processor.image_mean, processor.image_std, side)
-        elif config.pad_token_id is None:  # a classifier finds a text's end by it
-            config.pad_token_id = config.eos_token_id
+        elif config.pad_token_id not in range(config.vocab_size):
+            end = getattr(config, "eos_token_id", None) or 0
+            config.pad_token_id = end[0] if isinstance(end, list) else end
         return Pretrained(
             library="hf",
             origin=Path(self._name).name if Path(self._name).is_dir() else self._name,

@@ -6,10 +6,9 @@ from typing import Any
 import timm
 from torch import nn
 
-from fl_core.errors import InputError
+from fl_core.errors import InputError, failing_as
 from fl_core.inputs import MAX_SIDE, Images, Tokens
 from fl_core.preprocessing import DataSpec, Pixels, Pretrained
-from fl_core.errors import failing_as
 from fl_core.pretrained import hollow
 from fl_core.pretrained.lora import merged, with_lora
 

@@ -14,9 +14,9 @@ from fl_core.preprocessing import DataSpec
 from fl_core.readers import arrays, images, likeness, masks, pairs, tables, text, tokens
 from fl_core.readers.columns import Column
 from fl_core.readers.decoding import suffix_of
+from fl_core.readers.labels import ALL_WORDS, SEVERAL, describe_labels, encode_labels
 from fl_core.readers.options import Reading, refuse_unused
 from fl_core.readers.sheets import PARQUET, WORKBOOKS, Sheet
-from fl_core.readers.labels import ALL_WORDS, SEVERAL, describe_labels, encode_labels
 from fl_core.samples import USUAL_VALIDATION_SAMPLES, Samples
 from fl_core.schema import explain
 
@@ -73,9 +73,7 @@ def _describe_running_text(reading: Reading, validation: Path, tokenizer: Tokeni
         else text.describe_running_text(validation, reading)
     )
     if tokenizer or reading.task == "language-model":
-        return DataSpec(
-            kind="language-model", classes=ALL_WORDS, inputs=inputs, label_shape=inputs.shape
-        )
+        return DataSpec(kind="language-model", classes=ALL_WORDS, inputs=inputs, label_shape=inputs.shape)
     return DataSpec(kind="next-word", classes=ALL_WORDS, inputs=inputs)
 
 
@@ -187,7 +185,7 @@ def read_inputs(spec: DataSpec, path: Path) -> tuple[list[str], NDArray[np.float
             raise InputError(f"{path} holds no text")
         if isinstance(inputs, Tokens):
             return list(lines), tokens.encode_texts(inputs, map(str.rstrip, lines.values()), context=True)
-        return list(lines), text.encode_texts(inputs, lines.values())
+        return list(lines), text.encode_texts(inputs, lines.values(), pad_in_front=spec.kind == "next-word")
     sheet = Sheet(path, columns_of(inputs))
     if isinstance(inputs, Table):
         tables.reject_blank_rows(inputs, sheet)

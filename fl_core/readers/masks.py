@@ -61,25 +61,28 @@ def describe_masks(masks: Sequence[Picture], shape: tuple[int, ...], reading: Re
 
 
 def encode_masks(spec: DataSpec, masks: Sequence[Picture], origin: str) -> NDArray[np.int64]:
-    numbers, y = (
-        {name: at for at, name in enumerate(spec.classes)},
-        np.empty((len(masks), *spec.label_shape), np.int64),
-    )
+    numbers = {name: at for at, name in enumerate(spec.classes)}
+    y = np.empty((len(masks), *spec.label_shape), np.int64)
+    # Each value, and the first mask that has it.
+    found: dict[int, Path | str] = {}
     for at, mask in enumerate(masks):
         values = _values(mask)
         kinds, places = np.unique(values, return_inverse=True)
-        void = (_VOID,) if len(numbers) > 2 or (kinds > 0).sum() > 1 else ()
-        if unknown := [v for v in kinds.tolist() if v >= 0 and v not in void and _name(v) not in numbers]:
-            place = mask if isinstance(mask, Path) else f"{origin}, y[{at}]"
-            raise InputError(
-                f"{place} has the value {_name(unknown[0])}, and the classes are {listing(spec.classes)}"
-            )
+        for value in kinds.tolist():
+            found.setdefault(value, mask if isinstance(mask, Path) else f"{origin}, y[{at}]")
         rows, columns = (
             (2 * np.arange(new) + 1) * old // (2 * new)
             for old, new in zip(values.shape, spec.label_shape, strict=True)
         )
         classes = np.array([numbers.get(_name(value), IGNORED) for value in kinds.tolist()])
         y[at] = classes[places.reshape(values.shape)[rows[:, None], columns]]
+    if len(numbers) > 2 or sum(value > 0 for value in found) > 1:
+        found.pop(_VOID, None)
+    for value, place in found.items():
+        if value >= 0 and _name(value) not in numbers:
+            raise InputError(
+                f"{place} has the value {_name(value)}, and the classes are {listing(spec.classes)}"
+            )
     return y
 
 

@@ -13,9 +13,9 @@ from fl_core.preprocessing import MAX_LABELS, DataSpec
 from fl_core.readers import arrays, images, masks
 from fl_core.readers.arrays import Given
 from fl_core.readers.columns import Column
+from fl_core.readers.labels import ALL_WORDS, SEVERAL, describe_labels, encode_labels
 from fl_core.readers.names import listing
 from fl_core.readers.options import Reading, refuse_unused
-from fl_core.readers.labels import ALL_WORDS, SEVERAL, describe_labels, encode_labels
 from fl_core.samples import IGNORED, Samples
 
 

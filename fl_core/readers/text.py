@@ -46,14 +46,14 @@ def describe_running_text(path: Path, reading: Reading) -> Words:
     return Words(column=None, vocabulary=vocabulary, spare=1, length=reading.length or usual)
 
 
-def encode_texts(spec: Words, texts: Iterable[str]) -> NDArray[np.float32]:
-    """A text keeps its first words, and is padded behind. A context keeps its last, padded in front."""
+def encode_texts(spec: Words, texts: Iterable[str], *, pad_in_front: bool = False) -> NDArray[np.float32]:
+    """A column's text keeps its first words, and running text its last."""
     token, rows = _Tokens(spec), []
     for text in texts:
         words = split(text)
         words = words[: spec.length] if spec.column else words[-spec.length :]
         ids, padding = [token[word] for word in words], [0] * (spec.length - len(words))
-        rows.append(np.array(ids + padding if spec.column else padding + ids, np.float32))
+        rows.append(np.array(padding + ids if pad_in_front else ids + padding, np.float32))
     return np.stack(rows)
 
 

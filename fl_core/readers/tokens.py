@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_core.inputs import Tokens
 from fl_core.errors import failing_as
+from fl_core.inputs import Tokens
 from fl_core.samples import IGNORED, Samples
 
 _LONGEST_TEXT, _BLOCK = 256, 64

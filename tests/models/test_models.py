@@ -13,6 +13,7 @@ from fl_core.errors import InputError
 from fl_core.freezing import freeze, pin, split_layout
 from fl_core.initial import initial_module
 from fl_core.inputs import Arrays
+from fl_core.misbehaviour import Turn, tamper
 from fl_core.models import Hollow, ModelFile, build_model, make_module
 from fl_core.modules import capture, layout_of, state_dict
 from fl_core.preprocessing import DataSpec
@@ -183,3 +184,10 @@ def test_the_tasks_agree_with_scikit_learn():
     assert task.loss(guesses, y * TARGET_UNIT).mean().item() == pytest.approx(squared)
     near = torch.tensor([[[0.4], [0.6], [1.4], [1.6]]])
     assert (task.margin(near, torch.full((4,), TARGET_UNIT)) > 0).tolist() == [[False, True, True, False]]
+
+
+def test_a_row_echo_takes_a_parameter_with_no_axis():
+    module = nn.Linear(2, 2)
+    module.temperature = nn.Parameter(torch.tensor(1.0))
+    base = capture(module.state_dict(), layout_of(module))
+    assert tamper("row-echo", Turn(base, base, lambda: base, np.random.default_rng(0))) == base.data

@@ -121,6 +121,19 @@ def test_a_language_models_loss_is_transformers_own(runs, tmp_path):
     )
 
 
+@pytest.mark.parametrize("end", [2, [2, 1]])
+def test_a_causal_classifier_with_no_padding_token_finds_each_texts_end(end, tmp_path):
+    model = publish("gpt2", hub := tmp_path / "hub")
+    settings = json.loads((hub / "config.json").read_text())
+    (hub / "config.json").write_text(json.dumps(settings | {"pad_token_id": None, "eos_token_id": end}))
+    made_up.notes(12, 0).to_csv(path := tmp_path / "notes.csv", index=False)
+    with api.start(tmp_path / "run", {"a": 12}, path, model=model, text="text") as run:
+        (x, _), module = run.read(path), run.model().eval()
+    texts = [ids[mask > 0] for ids, mask in zip(x["input_ids"], x["attention_mask"], strict=True)]
+    alone = torch.cat([module(ids[None]).logits for ids in texts])
+    assert torch.allclose(module(**x).logits, alone, atol=1e-5)
+
+
 def test_only_an_answer_counts(runs, tmp_path):
     model = f"hf:{runs['gpt2']}/moved"
     pd.DataFrame({"ask": ["The cat took a"] * 4, "say": ["hammer ."] * 4}).to_csv(path := tmp_path / "v.csv")

@@ -257,6 +257,24 @@ def test_a_mask_of_0_and_255_is_not_taken_for_one_of_0_and_1_with_nothing_in_it(
         read_samples(describe(Reading(), tmp_path / "ones"), tmp_path / "white")
 
 
+def test_one_mask_may_have_only_background_and_pixels_that_do_not_count(tmp_path):
+    discs(tmp_path, 4, 0, values=(0, 1))
+    Image.fromarray(np.eye(16, dtype="u1") * 255).save(tmp_path / "masks/0.png")
+    y = read_samples(describe(Reading(), tmp_path), tmp_path).y
+    assert np.array_equal(y[0], np.eye(16) * -100)
+
+
+def test_a_language_model_is_prompted_as_it_was_trained(runs, tmp_path):
+    """No sequence that it learnt from began with padding."""
+    (prompt := tmp_path / "prompt.txt").write_text("The dog took a")
+    trained = api.load_model(runs["sequences"][0])
+    words = trained.card.task.inputs.vocabulary
+    ids = torch.tensor([[2 + words.index(word) for word in ("the", "dog", "took", "a")]])
+    chances, (found,) = trained.module()(ids)[0, -1].softmax(0)[2:], trained.predict(prompt)
+    assert found.prediction == words[chances.argmax()]
+    assert found.confidence == pytest.approx(chances.max().item(), abs=1e-4)
+
+
 def test_an_own_loop_with_one_logit_and_float_labels(tmp_path):
     (tmp_path / "models.py").write_text(MODELS)
     parts = [torch.tensor(risks(300, seed).iloc[:, :5].to_numpy()).float() for seed in range(3)]
