@@ -45,7 +45,7 @@ def follow(
     if chain.sealed:
         return _conclude(location, anchors, scope, chain, patience)
     unproven_anchors = [
-        finding for finding in first.findings if finding.check not in ("unsealed", "unwitnessed")
+        finding for finding in first.findings if finding.check not in ("unsealed", "deserted", "unwitnessed")
     ]
     audit, notes = Audit(scope.level, unproven_anchors, chain=chain), []
     try:

@@ -53,15 +53,22 @@ def unproven_anchors(chain: Chain, anchors: Anchors) -> list[Unproven]:
 
 
 def unproven_end(chain: Chain, pinned: Sequence[Checkpoint]) -> list[Unproven]:
-    """Rounds with everyone absent need no member's signature, so they can stand in for an early seal."""
+    """Rounds with everyone absent release money without any member's signature, as an early seal may not."""
+    found, accounts = [], chain.accounts
     if not chain.sealed:
         message = f"the run has no seal after round {chain.rounds}: it is unfinished, or was cut short"
-        return [Unproven("unsealed", message, block=chain.size - 1)]
-    played_out = chain.rounds == chain.accounts.planned
-    if played_out and not (chain.recent[-1].updates or chain.genesis.simulated or chain.checkpoint in pinned):
-        message = "no member signed the last round: get the final --checkpoint from one who accepts this end"
-        return [Unproven("deserted", message, block=chain.recent[-1].height)]
-    return []
+        found.append(Unproven("unsealed", message, block=chain.size - 1))
+    agreed = chain.genesis.simulated or (chain.sealed and chain.rounds < accounts.planned)
+    if chain.attended < accounts.settled_round and not agreed:
+        closing = chain.closing_heights[-1]
+        if all(checkpoint.size <= closing for checkpoint in pinned):
+            message = (
+                f"no member signed round {accounts.settled_round}, which is paid for: get the newest "
+                "--checkpoint from one who accepts this"
+            )
+            # A settlement follows its last round at once.
+            found.append(Unproven("deserted", message, block=chain.closing_heights[accounts.periods - 1] - 1))
+    return found
 
 
 def unproven_finality(closings: Sequence[Closing]) -> list[Unproven]:

@@ -73,6 +73,8 @@ class Chain:
         self.commitment = genesis.commitment
         self.seed = statements.seed(sorted(member.key for member in genesis.members))
         self.sealed = False
+        #: The last round that holds an update, and so a member's signature on the history before it.
+        self.attended = 0
         #: Of each settlement, and then of the seal.
         self.closing_heights: list[int] = []
         #: The first round in which training diverged.
@@ -206,6 +208,7 @@ class Chain:
         self.seed, self.commitment = block.seed, block.commitment
         self.accounts.credit(block, {name: seats[name].samples for name in block.invited})
         self.recent.append(block)
+        self.attended = block.round if block.updates else self.attended
         self.diverged = self.diverged or (block.round if block.has_diverged else None)
 
     def _is_signed(self, name: str, digest: bytes, signature: bytes, objections: Sequence[Objection]) -> bool:

@@ -118,6 +118,21 @@ def test_listing_everyone_as_absent_cannot_stand_in_for_an_early_seal(tmp_path):
     assert verify(run, "--checkpoint", save(tmp_path / "accepted", "checkpoint", run)).status == 0
 
 
+def test_rounds_that_no_member_signed_are_not_paid_for_want_of_a_seal(tmp_path):
+    pinned = real_federation(run := tmp_path / "run", 1)
+    cut(run, LAST + 2)
+    asked = ("payout", run, "--level", "chain", "--period", "all", "--format", "json")
+
+    def states(*anchor):
+        return {period["state"] for period in ledger(*asked, *anchor).json["periods"]}
+
+    assert states("--ledger", pinned) == {"unproven"}
+    assert states("--checkpoint", save(tmp_path / "accepted", "checkpoint", run)) == {"settled"}
+    cut(run, 3)  # the first period has not closed, so nothing is owed
+    findings = verify(run, "--ledger", pinned, "--level", "chain").json["findings"]
+    assert [finding["check"] for finding in findings] == ["unsealed"]
+
+
 def test_a_checkpoint_exposes_a_fork(forked, early, kept, receipt):
     assert verify(forked, "--level", "chain", "--checkpoint", early).status == 0
     assert_finds(verify(forked, "--level", "chain", "--checkpoint", early, "--checkpoint", kept), "fork", 6)
