@@ -29,6 +29,7 @@ _OPTIONAL = (
     ("town", "city"),
     ("country",),
 )
+_LISTED = 20
 #: The most characters that a bank takes.
 _LENGTHS = {"name": 70, "address": 70, "postcode": 16, "town": 35}
 
@@ -103,16 +104,22 @@ class Payees:
         for names in _OPTIONAL:
             found = next((name for name in names if name in sheet), None)
             columns.append(sheet[found].cells.tolist() if found else [""] * len(sheet.rows))
-        self._rows = [
-            (number, member, party(f"{path}, row {number} ({member[:64]})", name, iban, *more))
-            for number, member, name, iban, *more in zip(sheet.rows, *columns, strict=True)
-            if iban
-        ]
+        self._rows, faults = list[tuple[int, str, Party]](), []
+        for number, member, name, iban, *more in zip(sheet.rows, *columns, strict=True):
+            try:
+                if iban:
+                    details = party(f"row {number} ({member[:64]})", name, iban, *more)
+                    self._rows.append((number, member, details))
+            except InputError as error:
+                faults.append(str(error))
         holders: dict[str, tuple[int, str]] = {}
         for number, _, details in self._rows:
             first, holder = holders.setdefault(str(details.iban), (number, key(details.name)))
             if holder != key(details.name):
-                raise InputError(f"{path}, rows {first} and {number} give one IBAN to two different holders")
+                faults.append(f"rows {first} and {number} give one IBAN to two different holders")
+        if faults:
+            rest = f"; and {len(faults) - _LISTED} more" if len(faults) > _LISTED else ""
+            raise InputError(f"{path}, {'; '.join(faults[:_LISTED])}{rest}")
 
     def of(self, owed: Sequence[str], members: Sequence[str]) -> dict[str, Party]:
         """An id may differ from a member's name in case or spacing, if it can mean no other member."""

@@ -204,6 +204,13 @@ def test_what_is_wrong_with_the_payees_is_named(run, bank, complaint):
     assert complaint in result.err
 
 
+def test_every_bad_row_is_named_at_once(run, bank):
+    rows = [HEADER, *([member, name, f"{iban[:-2]}XX"] for member, name, iban in ROWS)]
+    result = bank(run, "--period", 1, rows=rows)
+    assert result.status == 2
+    assert re.findall(r"row (\d)", result.err) == list("23456")
+
+
 def test_an_id_that_could_mean_two_members_is_refused(tmp_path, bank):
     run = finished(tmp_path / "run", ["ada", "Ada."], currency="EUR")
     rows = [HEADER, ["Ada.", "Big", IBANS[0]], ["ada", "Small", IBANS[1]]]
