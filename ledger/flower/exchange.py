@@ -16,6 +16,8 @@ from ledger.storage.source import damaged
 
 #: The fields of a request that ask for something.
 Question = Mapping[str, Any]
+#: Gives the name behind each node that may be written to.
+Names = Callable[[], Mapping[str, str]]
 
 
 @dataclass
@@ -42,9 +44,9 @@ class Exchange:
         self.connected: set[str] = set()
         self.wishes: dict[str, Change | None] = {}
 
-    def exchange(
+    def ask(
         self,
-        names: Callable[[], Mapping[str, str]],
+        names: Names,
         question: Callable[[str], Question],
         awaited: Collection[str],
         seconds: float,
@@ -60,23 +62,19 @@ class Exchange:
             for node in self._look(names()) - answered:
                 if (contact := self._contacts.setdefault(node, _Contact())).waiting is None:
                     self._write(node, contact, question(node))
-            self._inbox += self._transport.collect()
-            while self._inbox:
-                node, reply = self._inbox.popleft()
-                contact = self._contacts[node]
-                asked, contact.waiting = contact.waiting == (self._exchanges, True), None
-                if reply is None:
-                    continue
-                lacked_frozen = contact.has_frozen and not reply.has_frozen and "base" in question(node)
-                contact.size, contact.has_frozen = max(reply.size, 1), reply.has_frozen
-                self.wishes[node] = reply.wish
-                if reply.size > self._chain.size:
-                    self._tell(f"{names().get(node)} says that it holds more blocks than this run folder")
+            for node, reply, asked, had_frozen in self._replies(names):
+                lacked_frozen = had_frozen and not reply.has_frozen and "base" in question(node)
                 if asked and reply.size >= self._chain.size and not (lacked_frozen and self._frozen):
                     answered.add(node)
                 yield node, reply
             if answered.issuperset(awaited) or time.monotonic() >= end:
                 return
+
+    def listen(self, names: Names, seconds: float) -> Iterator[tuple[str, Reply]]:
+        """The replies to earlier requests that come in this time. Nothing is sent."""
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            yield from ((node, reply) for node, reply, _, _ in self._replies(names))
 
     def notify(self, node: str, incident: Incident) -> None:
         self._contacts[node].incident = incident
@@ -89,6 +87,22 @@ class Exchange:
     def _frozen(self) -> bytes | None:
         spec = self._chain.genesis.model.frozen
         return spec.digest if spec else None
+
+    def _replies(self, names: Names) -> Iterator[tuple[str, Reply, bool, bool]]:
+        """With each, whether it answers this exchange, and what `has_frozen` was before it."""
+        self._inbox += self._transport.collect()
+        while self._inbox:
+            node, reply = self._inbox.popleft()
+            contact = self._contacts[node]
+            asked, contact.waiting = contact.waiting == (self._exchanges, True), None
+            if reply is None:
+                continue
+            had_frozen = contact.has_frozen
+            contact.size, contact.has_frozen = max(reply.size, 1), reply.has_frozen
+            self.wishes[node] = reply.wish
+            if reply.size > self._chain.size:
+                self._tell(f"{names().get(node)} says that it holds more blocks than this run folder")
+            yield node, reply, asked, had_frozen
 
     def _look(self, names: Mapping[str, str]) -> set[str]:
         now = self._transport.connected() & names.keys()

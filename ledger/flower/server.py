@@ -62,7 +62,7 @@ class Server:
         self.coordinator, self.chain = coordinator, coordinator.chain
         self.limits, self.tell, self._federation, self._watcher = limits, watcher.tell, federation, watcher
         self._source = Folder(federation.run, held)
-        self._members_exchange = Exchange(transport, self.chain, self._source, watcher.tell)
+        self._exchange = Exchange(transport, self.chain, self._source, watcher.tell)
         self._witnesses = self.chain.policy and Witnesses(
             federation.policy(), self.chain, self._source, coordinator.keep_checkpoint, watcher.tell
         )
@@ -107,17 +107,15 @@ class Server:
         self.coordinator.keep_checkpoint(chain.size, countersigned(note, signed.values()))
         awaited = {self._node(name) for name in chain.roster.active if name not in signed}
         seated = {self._node(name): name for name in chain.roster.seats}
-        awaited |= self._members_exchange.connected
+        awaited |= self._exchange.connected
         self.tell("sealed; delivering the model, and gathering countersignatures")
-        for node, reply in self._exchange(
-            {"base": bytes(self.coordinator.model().data)}, self.members(), awaited
-        ):
+        for node, reply in self._ask({"base": bytes(self.coordinator.model().data)}, self.members(), awaited):
             if (name := seated.get(node)) and (line := reply.countersignature):
                 if read_countersignature(line, notes.text_of(note), chain, name) is None:
                     federation.record("bad countersignature", name, chain.rounds, {})
                     continue
                 federation.keep_countersignature(chain.roster.seats[name].key, line)
-                self._members_exchange.dismiss(node)
+                self._exchange.dismiss(node)
         signed = federation.countersignatures(chain)
         self.coordinator.keep_checkpoint(chain.size, note := countersigned(note, signed.values()))
         return federation.write_final_checkpoint(note), [n for n in chain.roster.active if n not in signed]
@@ -133,7 +131,8 @@ class Server:
             return
         self.tell("sealed; waiting for the witnesses' quorum")
         while time.monotonic() < end:
-            time.sleep(_RETRY)
+            for node, reply in self._exchange.listen(self._nodes, _RETRY):
+                self._record_if_stale(node, reply)
             if self._witnesses.submit():
                 return
         raise unwitnessed(
@@ -145,7 +144,7 @@ class Server:
         """Raises, so that the round is not recorded, if too few are in when the waiting ends."""
         call = invitation.call
         invited, heard = {self._node(name): name for name in invitation.invited}, set[str]()
-        for node, reply in self._exchange({"base": bytes(invitation.base.data)}, invited, invited):
+        for node, reply in self._ask({"base": bytes(invitation.base.data)}, invited, invited):
             if (
                 node in invited
                 and reply.answer
@@ -167,7 +166,7 @@ class Server:
         wished = [
             Motion(ledger=self.chain.id, change=wish)
             for node, name in self.members().items()
-            if (wish := self._members_exchange.wishes.get(node))
+            if (wish := self._exchange.wishes.get(node))
             and wish.member == name
             and wish.action in OWN_AFFAIRS
         ]
@@ -189,7 +188,7 @@ class Server:
         required = set(voters) if own else {change.key} if change and change.key else set()
         nodes = {known[key].node for key in voters if key in known}
         # Members who are away hold up no vote, except the first: nobody has had time to connect yet.
-        awaited = nodes if self._fresh else nodes & self._members_exchange.connected
+        awaited = nodes if self._fresh else nodes & self._exchange.connected
         approvals: dict[bytes, Approval] = {}
 
         def shortfall() -> str | None:
@@ -201,7 +200,7 @@ class Server:
             lacking = [name for key, name in voters.items() if key in required and key not in approvals]
             return f"it needs the signature of {' and '.join(lacking)}" if lacking else None
 
-        for _, reply in self._exchange({"motion": motion}, nodes, awaited):
+        for _, reply in self._ask({"motion": motion}, nodes, awaited):
             for approval in reply.approvals:
                 if approval.key in voters and self._is_sound(approval, statement):
                     approvals[approval.key] = approval
@@ -247,20 +246,20 @@ class Server:
             return str(error)
         return None
 
-    def _exchange(
+    def _ask(
         self, question: Question, asked: Collection[str], awaited: Collection[str]
     ) -> Iterator[tuple[str, Reply]]:
         """Nodes that are not asked are brought up to date meanwhile."""
-        for node, reply in self._members_exchange.exchange(
-            lambda: self._federation.nodes(self.chain),
-            lambda node: question if node in asked else {},
-            awaited,
-            self.limits.deadline,
+        for node, reply in self._exchange.ask(
+            self._nodes, lambda node: question if node in asked else {}, awaited, self.limits.deadline
         ):
-            if reply.answer and reply.answer.round <= self.chain.rounds:
-                counted = (reply.answer.round, self._name(node)) in self._recorded
-                self._record("duplicate" if counted else "late", node, reply)
+            self._record_if_stale(node, reply)
             yield node, reply
+
+    def _record_if_stale(self, node: str, reply: Reply) -> None:
+        if reply.answer and reply.answer.round <= self.chain.rounds:
+            counted = (reply.answer.round, self._name(node)) in self._recorded
+            self._record("duplicate" if counted else "late", node, reply)
 
     def _record(self, kind: Literal["late", "duplicate"], node: str, reply: Reply) -> None:
         assert reply.answer
@@ -270,11 +269,14 @@ class Server:
             "signature": reply.answer.signature.hex(),
         }
         self._federation.record(kind, name, number, details)
-        self._members_exchange.notify(node, Incident(kind=kind, round=number))
+        self._exchange.notify(node, Incident(kind=kind, round=number))
         self.tell(f"{name} sent a {kind} update for round {number}")
 
+    def _nodes(self) -> dict[str, str]:
+        return self._federation.nodes(self.chain)
+
     def _name(self, node: str) -> str:
-        return self._federation.nodes(self.chain).get(node, "a former member")
+        return self._nodes().get(node, "a former member")
 
     def _node(self, name: str) -> str:
         return self._federation.enrolment(self.chain.roster.seats[name].key).node

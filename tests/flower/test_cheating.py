@@ -1,7 +1,5 @@
 """A coordinator that cheats, with its real key, against honest members."""
 
-import shutil
-
 import pytest
 
 from ledger.chain.blocks import Change
@@ -12,14 +10,8 @@ from ledger.chain.keys import Signer, sha256
 from ledger.chain.notes import from_base64
 from ledger.flower.forms import Motion, Terms
 from ledger.flower.messages import Request
+from tests.flower.histories import play_two_histories, second_history
 from tests.flower.parties import FOUNDERS
-
-
-def second_history(parties):
-    """A copy of the run and of the coordinator's home, so that its journal does not stop it."""
-    shutil.copytree(parties.run, parties.folder / "other")
-    shutil.copytree(parties.home("coordinator").path, parties.home("twin").path)
-    return {"run": parties.folder / "other", "home": "twin", "turnout": "0.1"}
 
 
 def compare(parties, *checkpoints, status):
@@ -53,13 +45,7 @@ def test_a_member_that_is_shown_another_history_stops_with_proof(parties, room, 
 
 
 def test_two_members_kept_in_different_histories_catch_it_by_comparing(parties, room):
-    twin = second_history(parties)
-    room.stop("east")
-    room.play_out()
-    for name in ("north", "south"):
-        room.stop(name)
-    room.start("east")
-    with room.host(**twin) as server:
+    with room.host(**play_two_histories(parties, room)) as server:
         while server.play():
             pass
         server.finish()

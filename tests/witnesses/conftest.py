@@ -23,9 +23,5 @@ def room(parties, empty_room, witnesses, monkeypatch):  # noqa: F811
     for witness in witnesses:
         witness.add_log(parties.federation("witnesses").out.split()[-1])
     empty_room.start(*FOUNDERS)
-
-    def sleep(seconds):
-        empty_room.now += seconds
-
-    monkeypatch.setattr("ledger.flower.server.time", mock.Mock(monotonic=lambda: empty_room.now, sleep=sleep))
+    monkeypatch.setattr("ledger.flower.server.time", mock.Mock(monotonic=lambda: empty_room.now))
     return empty_room

@@ -10,10 +10,10 @@ from importlib.util import find_spec
 import pytest
 
 from ledger.chain.errors import Unproven
+from tests.flower.histories import play_two_histories
 from tests.flower.parties import FOUNDERS, free_port
 from tests.running import require
 from tests.witnesses.mock import vkey
-from tests.witnesses.test_witnessing import play_two_histories
 
 pytestmark = pytest.mark.full
 

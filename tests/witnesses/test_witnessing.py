@@ -15,8 +15,8 @@ from ledger.storage.locate import open_source
 from ledger.storage.remote import Remote
 from tests.audit import stranger
 from tests.audit.forging import assert_finds, assert_refuses, execute
+from tests.flower.histories import play_two_histories, second_history
 from tests.flower.parties import FOUNDERS
-from tests.flower.test_cheating import second_history
 from tests.service.serving import serving
 from tests.witnesses.mock import vkey
 
@@ -87,15 +87,19 @@ def test_the_seal_waits_for_a_witness_that_comes_back(room, witnesses):
     ]
 
 
-def play_two_histories(parties, room):
-    """East is kept apart from the others. Returns the second history's options for `room.host`."""
-    twin = second_history(parties)
-    room.stop("east")
-    room.play_out()
-    for name in ("north", "south"):
-        room.stop(name)
-    room.start("east")
-    return twin
+def test_an_update_that_comes_while_the_seal_waits_for_witnesses_is_logged(parties, room, witnesses):
+    held_up, east = [], room["east"]
+    with room.host() as server:
+        server.play()
+        server.play()
+        east.alter = lambda reply: held_up.append(reply) or []
+        witnesses[0].answer = witnesses[1].answer = down
+        server.play()
+        room.deliveries.append((east.keyring.enrolment().node, held_up[0]))
+        with pytest.raises(Unproven, match="lacks the witnesses' quorum"):
+            server.finish()
+    assert "east, round 3: late" in parties.federation("status").out
+    assert not room["north"].client.chain.sealed
 
 
 def test_two_histories_are_stopped_by_the_witnesses_alone(parties, room, monkeypatch):
@@ -149,19 +153,25 @@ def test_a_coordinator_that_was_restored_from_a_backup_stops_before_it_signs(par
     assert server.chain.rounds == 1
 
 
-def test_another_historys_witnessed_checkpoint_counts_for_nothing(parties, room, monkeypatch):
-    """It is where a damaged table hides it from a scan, which would find the fork."""
+@pytest.fixture
+def unwitnessed(parties, room):
+    """The folder of a second sealed history, which no witness or member has seen."""
     twin = second_history(parties)
     room.play_out()
     with room.host(**twin) as server:
         for _ in range(3):
             server.coordinator.close_round([])
+    return twin["run"]
+
+
+def test_another_historys_witnessed_checkpoint_counts_for_nothing(parties, unwitnessed, monkeypatch):
+    """It is where a damaged table hides it from a scan, which would find the fork."""
     execute(
-        twin["run"], "REPLACE INTO checkpoints VALUES (8, ?)", (parties.run / "final.checkpoint").read_text()
+        unwitnessed, "REPLACE INTO checkpoints VALUES (8, ?)", (parties.run / "final.checkpoint").read_text()
     )
-    assert_finds(verify(parties, twin["run"], status=1), "fork", 7, says="stored checkpoint")
+    assert_finds(verify(parties, unwitnessed, status=1), "fork", 7, says="stored checkpoint")
     monkeypatch.setattr(Folder, "checkpoints", lambda _: iter(()))
-    assert {one["time"] for one in verify(parties, twin["run"], status=3).json["witnessed"]} == {None}
+    assert {one["time"] for one in verify(parties, unwitnessed, status=3).json["witnessed"]} == {None}
 
 
 @pytest.mark.parametrize(
@@ -223,8 +233,9 @@ def test_following_waits_for_the_seals_cosignatures(parties, room, witnesses, mo
 
 
 def test_members_are_shown_the_witnesses_and_only_their_urls_can_change(parties, room, witnesses):
-    shown = "".join(parties.accept("north").out.split())
-    assert f"2of({vkey(witnesses[0].name)}," in shown
+    shown = " ".join(parties.accept("north").out.split())
+    assert "cosigned by 2 of (a, b, c)." in shown
+    assert f"witness a is a.example.org. Check that it publishes this key: {vkey(witnesses[0].name)}" in shown
     text = (policy := parties.folder / "policy").read_text()
     policy.write_text(text.replace("most 2", "most 1"))
     assert "only its URLs" in parties.federation("witnesses", policy, status=2).err
@@ -235,12 +246,7 @@ def test_members_are_shown_the_witnesses_and_only_their_urls_can_change(parties,
     assert [bool(witness.cosigned) for witness in witnesses] == [False, True, True]
 
 
-def test_a_server_cannot_date_a_period_by_another_historys_checkpoint(parties, room, monkeypatch):
-    twin = second_history(parties)
-    room.play_out()
-    with room.host(**twin) as server:
-        for _ in range(3):
-            server.coordinator.close_round([])
+def test_a_server_cannot_date_a_period_by_another_historys_checkpoint(parties, unwitnessed, monkeypatch):
     monkeypatch.setattr(Remote, "_dating", lambda _: [(parties.run / "final.checkpoint").read_text()])
-    with serving(twin["run"], publish=True) as service:
+    with serving(unwitnessed, publish=True) as service:
         assert_finds(verify(parties, service.root, status=1), "fork", 7)
