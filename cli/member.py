@@ -279,9 +279,10 @@ def _accept(
 
     chain = acceptance.examine(keyring, terms, ledger_id)
     if ask:
-        _print(
-            terms_in_words(keyring, terms, chain) + (every_setting(chain.genesis.rules) if settings else [])
+        lines = terms_in_words(keyring, terms, chain) + (
+            every_setting(chain.genesis.rules) if settings else []
         )
+        _print(lines, wrap=True)
         if ledger_id is None:
             tell("Ask another member whether it has the same ledger id: each could be shown other terms.")
         options.confirm("Accept these terms?", yes)
@@ -342,8 +343,9 @@ def _print_standing(own: "Participation") -> None:
         raise finding
 
 
-def _print(lines: list[tuple[str, str]]) -> None:
+def _print(lines: list[tuple[str, str]], *, wrap: bool = False) -> None:
     from ledger.chain.errors import visible
-    from ledger.payout.formats.table import table
+    from ledger.payout.formats.table import table, wrapped
 
-    click.echo(table(("", ""), [(label, visible(text)) for label, text in lines]), nl=False)
+    rows = [(label, wrapped(visible(text)) if wrap else visible(text)) for label, text in lines]
+    click.echo(table(("", ""), rows), nl=False)

@@ -83,6 +83,12 @@ class Policy:
                 splitting.add(name)
         return self.quorum in splitting
 
+    def in_words(self, name: str | None = None) -> str:
+        """What the quorum needs, or that witness or group: such as `2 of (a, b, c)`."""
+        if (group := self.groups.get(name := name or self.quorum)) is None:
+            return name
+        return f"{group.threshold} of ({', '.join(map(self.in_words, group.members))})"
+
     def _take(self, words: list[str]) -> None:
         if HIDDEN.search("".join(words)):
             raise ValueError("it has a control character")

@@ -15,7 +15,7 @@ from ledger.chain.succession import changes
 from ledger.flower.acceptance import own_predecessor
 from ledger.flower.forms import Terms
 from ledger.flower.keyring import Keyring
-from ledger.payout.wording import budget_in_words, counted, rule_in_words
+from ledger.payout.wording import budget_in_words, counted, rule_sentences
 
 Lines = list[tuple[str, str]]
 
@@ -33,7 +33,7 @@ def terms_in_words(keyring: Keyring, terms: Terms, chain: Chain) -> Lines:
         ("ledger", chain.id.hex()),
         ("coordinator", f"key {fingerprint(genesis.coordinator)}, at {terms.address}"),
         ("budget", budget_in_words(rules)),
-        ("who is paid", rule_in_words(genesis)),
+        *(("" if at else "who is paid", f"- {text}") for at, text in enumerate(rule_sentences(genesis))),
         ("your work", _work(rules, count)),
         ("model", f"{_model(genesis.model, task)}. Each member that is active at the end receives it."),
         ("task", _task(task)),
@@ -51,6 +51,8 @@ def terms_in_words(keyring: Keyring, terms: Terms, chain: Chain) -> Lines:
         ),
     ]
     lines.append(("witnesses", witnesses_in_words(chain.policy)))
+    for name, key in chain.policy.witnesses.items() if chain.policy else ():
+        lines.append(("witness", f"{name} is {key.name}. Check that it publishes this key: {key}"))
     if link := genesis.predecessor:
         previous, start = (
             own_predecessor(keyring, genesis),
@@ -74,15 +76,8 @@ def terms_in_words(keyring: Keyring, terms: Terms, chain: Chain) -> Lines:
 def witnesses_in_words(policy: Policy | None) -> str:
     if policy is None:
         return "None. Only by comparing checkpoints can members tell that they were all shown one history."
-
-    def needed(name: str) -> str:
-        if name in policy.witnesses:
-            return str(policy.witnesses[name])
-        group = policy.groups[name]
-        return f"{group.threshold} of ({', '.join(map(needed, group.members))})"
-
     weak = " Two such quorums need share no witness, so they may not stop a fork." if policy.can_split else ""
-    return f"No payment is final until it is cosigned by {needed(policy.quorum)}.{weak}"
+    return f"No payment is final until it is cosigned by {policy.in_words()}.{weak}"
 
 
 def every_setting(rules: Rules) -> Lines:

@@ -1,6 +1,7 @@
 """A run's rules and state, in plain words."""
 
 import math
+import re
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -79,6 +80,10 @@ def rule_in_words(genesis: Genesis) -> str:
         every = counted(money.period, "round").removeprefix("1 ")
         sentences.append(f"After every {every}, an instalment moves each member toward its running share.")
     return " ".join(sentences)
+
+
+def rule_sentences(genesis: Genesis) -> list[str]:
+    return re.split(r"(?<=[.?]) (?=[A-Z])", rule_in_words(genesis))
 
 
 def title(report: Report) -> str:

@@ -1,9 +1,7 @@
 """The rules of a run, in plain words."""
 
-import re
-
 from ledger.chain.blocks import Genesis
-from ledger.payout.wording import counted, rule_in_words
+from ledger.payout.wording import counted
 
 _METHODS = {
     "fedavg": "Updates are averaged in proportion to the members' agreed sample counts (FedAvg).",
@@ -25,11 +23,6 @@ _PRUNING = {
     "ee": "Some of them are drawn to stay, anew for each coalition. Those left out count as right.",
     "et": "Some of them are drawn to stay, once a round. Those left out count as right.",
 }
-
-
-def of_payout(genesis: Genesis) -> list[str]:
-    """The report's rule, a sentence at a time."""
-    return re.split(r"(?<=[.?]) (?=[A-Z])", rule_in_words(genesis))
 
 
 def of_pruning(genesis: Genesis) -> str:

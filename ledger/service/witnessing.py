@@ -33,13 +33,3 @@ class Witnessing(NamedTuple):
     def awaited(self) -> Closing | None:
         """The first settlement, or the seal, that lacks the quorum."""
         return next((each for each in self.closings if each.time is None), None)
-
-    @property
-    def quorum(self) -> str:
-        """Such as `2 of (a, b, c)`."""
-        return self._in_words(self.policy.quorum)
-
-    def _in_words(self, name: str) -> str:
-        if (group := self.policy.groups.get(name)) is None:
-            return name
-        return f"{group.threshold} of ({', '.join(map(self._in_words, group.members))})"

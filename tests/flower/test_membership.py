@@ -12,7 +12,7 @@ def senders(block):
 
 def test_a_newcomer_joins_once_the_quorum_and_it_have_signed(parties, room):
     parties.enrol("west")
-    assert "must vote it in" in parties.accept("west").out
+    assert "must vote it in" in " ".join(parties.accept("west").out.split())
     parties.propose("join", "west.json", approved_by=["north"])
     room.start("west")
     with room.host() as server:

@@ -122,7 +122,7 @@ def test_a_pretrained_model_with_lora_under_the_trainer_and_into_a_second_year(p
     parties.command(*prepare, *(f"{name}.json" for name in FOUNDERS), "--out", "run", "--config", "lora.toml")
     shutil.rmtree(parties.folder / "hub")
     for name in FOUNDERS:
-        assert "adapters of rank 4" in parties.accept(name).out
+        assert "adapters of rank 4" in " ".join(parties.accept(name).out.split())
     monkeypatch.setattr(
         "tests.flower.parties.LocalTraining",
         lambda genesis, task, _, *rest: LocalTraining(genesis, task, own, *rest),
@@ -141,7 +141,8 @@ def test_a_pretrained_model_with_lora_under_the_trainer_and_into_a_second_year(p
     assert torch.allclose(tuned(**x).logits, model.eval()(**x).logits, atol=1e-4)
 
     parties.command(*prepare, "--out", "second", "--previous", "run")
-    assert "as your own copy shows" in parties.member("east", "accept", "second/terms.json", "--yes").out
+    shown = parties.member("east", "accept", "second/terms.json", "--yes").out
+    assert "as your own copy shows" in " ".join(shown.split())
     assert torch.equal(ledger.load_model(parties.folder / "second").module()(**x).logits, model(**x).logits)
 
 

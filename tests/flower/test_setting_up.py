@@ -51,6 +51,8 @@ def test_the_terms_are_in_plain_words_and_name_what_is_unusual(parties):
     parties.found("[aggregation]\nnorm_bound = 0")
     shown = " ".join(parties.accept("north").out.split())
     assert "no differential privacy" in shown
+    assert "who is paid - In each scored round" in shown
+    assert "did harm. - The budget is paid only once" in shown
     assert "can move money: aggregation.norm_bound = 0." in shown
     assert ("judge_rows" in shown, "0.001" in shown) == (False, False)
     assert "judge_rows" in parties.member("north", "accept", "run/terms.json", "--yes", "--settings").out

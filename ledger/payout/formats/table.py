@@ -83,19 +83,22 @@ def _payments(report: Report, lines: Sequence[Line], last: str) -> str:
 def render_statement(report: Report, payee: Payee) -> bytes:
     report = report.of_period("all")
     said, unit = statement_of(report, payee), report.money.unit
-    parts = [f"Statement for {payee.id}\n", f"{_wrapped(said.lead)}\n"]
+    parts = [f"Statement for {payee.id}\n", f"{wrapped(said.lead)}\n"]
     if said.advice:
-        parts.append(f"{_wrapped(f'What to do: {said.advice}')}\n")
+        parts.append(f"{wrapped(f'What to do: {said.advice}')}\n")
     if said.steps:
-        steps = [(change, share, _wrapped(text)) for text, share, change in said.steps]
+        steps = [(change, share, wrapped(text)) for text, share, change in said.steps]
         parts.append(table((unit, "share", "step"), steps, (0, 1)))
     if said.payments:
         parts.append(table(("period", unit, "state", "reference"), said.payments, (1,)))
     rule = ("Rule", wording.rule_in_words(report.genesis))
     for lines in (said.facts, [rule, *terms_of(report, [payee])], wording.provenance(report)):
-        parts.append(table(("", ""), [(label, _wrapped(text)) for label, text in lines]))
+        parts.append(table(("", ""), [(label, wrapped(text)) for label, text in lines]))
     return "\n".join(parts).encode()
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, _PROSE_WIDTH, break_long_words=False, break_on_hyphens=False)
+def wrapped(text: str) -> str:
+    indent = "  " if text.startswith("- ") else ""
+    return textwrap.fill(
+        text, _PROSE_WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
