@@ -1,13 +1,12 @@
 """Each round's metrics and scores, as a table and for TensorBoard. Only the chain's rules are checked."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from contrib.scoring_rules import SCORE_UNIT
 from fl_core.errors import InputError
-from ledger.audit.inspection import round_figures
+from ledger.audit.inspection import metrics_from_loss, round_figures
 from ledger.chain.blocks import Round
 from ledger.storage.source import Source, walk
 
@@ -22,10 +21,7 @@ def history(source: Source) -> Iterator[dict[str, Any]]:
             continue
         figures, shares = round_figures(chain, block), chain.accounts.shares()
         row = {name: figures[name] for name in ("round", "loss", "accuracy")} | figures["measures"]
-        if chain.genesis.task.kind == "regression":
-            row["rmse"] = math.sqrt(row["loss"])
-        elif chain.genesis.task.kind in ("next-word", "language-model"):
-            row["perplexity"] = math.exp(min(row["loss"], 32))
+        row |= metrics_from_loss(chain.genesis.task.kind, row["loss"])
         scored = chain.genesis.rules.scoring.scores(block.round)
         members = [
             (

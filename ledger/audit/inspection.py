@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from contrib.meter import UNIT
 from fl_core.errors import InputError
+from fl_core.preprocessing import TaskKind
 from ledger.audit.verdict import describe
 from ledger.chain import keys
 from ledger.chain.blocks import Block, Round
@@ -16,6 +18,8 @@ from ledger.chain.state import Chain
 from ledger.round.snapshots import read_snapshot
 from ledger.storage.outputs import Output
 from ledger.storage.source import Source, walk
+
+_MOST_LOG_PERPLEXITY = 32  # no honest loss is near it, and a forged one would overflow
 
 
 def summarise(source: Source) -> dict[str, Any]:
@@ -52,6 +56,15 @@ def round_figures(chain: Chain, block: Round) -> dict[str, Any]:
         "pruned": metrics.pruned,
         "cells": metrics.cells,
     }
+
+
+def metrics_from_loss(kind: TaskKind, loss: float) -> dict[str, float]:
+    """The task's usual metric, if the mean loss gives it: `rmse` or `perplexity`."""
+    if kind == "regression":
+        return {"rmse": math.sqrt(loss)}
+    if kind in ("next-word", "language-model"):
+        return {"perplexity": math.exp(min(loss, _MOST_LOG_PERPLEXITY))}
+    return {}
 
 
 def find_block(source: Source, height: int) -> tuple[Chain, Block]:

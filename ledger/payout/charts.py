@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ledger.audit.inspection import metrics_from_loss
 from ledger.payout.report import Payee, Report
 from ledger.payout.wording import MEASURES
 
@@ -49,6 +50,8 @@ class Series:
     #: From 1 up, or 0 for grey.
     colour: int
     values: Sequence[float]
+    #: A pattern of the style sheet's, or 0 for a solid line.
+    dashes: int = 0
 
 
 @dataclass(frozen=True)
@@ -114,17 +117,22 @@ def standings(report: Report) -> Plot:
 
 
 def quality(report: Report) -> Plot:
-    """The task's own metrics and its accuracy, where it has any, and otherwise the loss."""
-    own = [
-        Series(label, colour, [each.measures.get(name, 0) for each in report.history])
-        for colour, (name, label) in enumerate(MEASURES.items(), 1)
-        if any(name in each.measures for each in report.history)
-    ]
-    accuracies = [each.accuracy for each in report.history if each.accuracy is not None]
-    if series := own + ([Series("Validation accuracy", _INK, accuracies)] if accuracies else []):
-        return Plot.of(report, series, percent=not own)
-    losses = [each.loss for each in report.history]
-    return Plot.of(report, [Series("Validation loss", _INK, losses)], percent=False)
+    """The task's own metrics, or else the loss. The colours are the members', so these differ by dashes."""
+    kind, history = report.genesis.task.kind, report.history
+    lines = {
+        label: [each.measures.get(name, 0) for each in history]
+        for name, label in MEASURES.items()
+        if any(name in each.measures for each in history)
+    }
+    percent = kind == "classification" and not lines
+    if kind == "classification":
+        lines["Validation accuracy"] = [each.accuracy for each in history]
+    for each in history:
+        for name, value in metrics_from_loss(kind, each.loss).items():
+            lines.setdefault(f"Validation {'RMSE' if name == 'rmse' else name}", []).append(value)
+    lines = lines or {"Validation loss": [each.loss for each in history]}
+    series = [Series(label, _INK, values, dashes) for dashes, (label, values) in enumerate(lines.items())]
+    return Plot.of(report, series, percent=percent)
 
 
 def scores(report: Report, payee: Payee) -> Plot:

@@ -110,9 +110,8 @@ class Standing:
 
     accounts: Accounts
     loss: float
-    accuracy: float | None
     #: The share of samples judged right, which any task has.
-    right: float
+    accuracy: float
     #: The task's own metrics, such as `auc`, each from 0 to 1.
     measures: Mapping[str, float]
 
@@ -416,11 +415,9 @@ class Collector:
 
 def _standing(chain: Chain, block: Round) -> Standing:
     figures = round_figures(chain, block)
-    accuracy = figures["accuracy"] if chain.genesis.task.kind == "classification" else None
     return Standing(
         replace(chain.accounts, scores=dict(chain.accounts.scores)),
         figures["loss"],
-        accuracy,
         figures["accuracy"],
         block.metrics.measures,
     )

@@ -1,11 +1,11 @@
 """A run's rules and state, in plain words."""
 
-import math
 import re
 from collections.abc import Mapping
 from datetime import datetime
 
 from fl_core.preprocessing import DataSpec
+from ledger.audit.inspection import metrics_from_loss
 from ledger.audit.verdict import DIVERGED, SIMULATED
 from ledger.chain.blocks import Genesis, TaskOutline
 from ledger.chain.formats import rule_of
@@ -20,7 +20,6 @@ _COUNTED_RIGHT = (
     "DPVS leaves out some of the validation samples that the model keeps getting right, and counts them as "
     "right without testing them."
 )
-_MOST_LOG_PERPLEXITY = 32  # no honest loss is near it, and a forged one would overflow
 _CHECKED = {
     "chain": "signatures, links and the sums were checked; the scores were taken as recorded",
     "spot": "every round was replayed, and a sample of the measurements was repeated",
@@ -116,22 +115,23 @@ def progress(report: Report) -> str:
     return f"{report.rounds} of {planned}, {state}"
 
 
-def quality(spec: DataSpec | TaskOutline, right: float, loss: float, measures: Mapping[str, float]) -> str:
+def quality(spec: DataSpec | TaskOutline, accuracy: float, loss: float, measures: Mapping[str, float]) -> str:
     own = [f"{label} {measures[name]:.3f}" for name, label in MEASURES.items() if name in measures]
-    return ", ".join([*own, _usual_quality(spec, right, loss)])
+    return ", ".join([*own, _usual_quality(spec, accuracy, loss)])
 
 
-def _usual_quality(spec: DataSpec | TaskOutline, right: float, loss: float) -> str:
+def _usual_quality(spec: DataSpec | TaskOutline, accuracy: float, loss: float) -> str:
+    usual = metrics_from_loss(spec.kind, loss)
     if isinstance(spec, TaskOutline) and spec.kind == "regression":  # its units are in the task's blob
-        return f"RMSE {math.sqrt(loss):.4g} standard deviations, {right:.1%} judged right"
+        return f"RMSE {usual['rmse']:.4g} standard deviations, {accuracy:.1%} judged right"
     if isinstance(spec, DataSpec) and spec.target:
         spread = float(spec.target.scale.spread)
         within = float(spec.target.within) * spread
-        return f"RMSE {math.sqrt(loss) * spread:.4g}, {right:.1%} within {within:.3g}"
-    if spec.kind in ("next-word", "language-model"):
-        perplexity = f"perplexity {math.exp(min(loss, _MOST_LOG_PERPLEXITY)):.1f}"
-        return f"{perplexity}, accuracy {right:.1%}" if spec.kind == "next-word" else perplexity
-    judged = {"classification": f"accuracy {right:.1%}, ", "multi-label": f"{right:.1%} wholly right, "}
+        return f"RMSE {usual['rmse'] * spread:.4g}, {accuracy:.1%} within {within:.3g}"
+    if "perplexity" in usual:
+        perplexity = f"perplexity {usual['perplexity']:.1f}"
+        return f"{perplexity}, accuracy {accuracy:.1%}" if spec.kind == "next-word" else perplexity
+    judged = {"classification": f"accuracy {accuracy:.1%}, ", "multi-label": f"{accuracy:.1%} wholly right, "}
     return f"{judged.get(spec.kind, '')}loss {loss:.3f}"
 
 
@@ -144,7 +144,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def _model(report: Report, last: Standing) -> str:
-    return f"{quality(report.genesis.task, last.right, last.loss, last.measures)} on the validation set"
+    return f"{quality(report.genesis.task, last.accuracy, last.loss, last.measures)} on the validation set"
 
 
 def moment(time: datetime | None) -> str:

@@ -79,7 +79,7 @@ def page_differs(said: Sequence[Passage], report: Report, member: Payee | None) 
             key = report.payees_by_id[line.id].key
             binding.append((line.id, f"{line.period} {written(line.amount_minor)} {key}"))
     # A legend names a score on a member's own page, and otherwise the model's quality.
-    quality = [value for last in report.history[-1:] for value in (last.right, last.loss)]
+    quality = [value for last in report.history[-1:] for value in (last.accuracy, last.loss)]
     legend = _spellings([member.shapley_share, member.fedcm_share] if member else quality)
     return _differs(said, binding, report, legend)
 
