@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ledger.audit.verdict import Anchors, Audit, Scope
 from ledger.audit.verify import Progress, verify
-from ledger.payout.report import Collector, Report
+from ledger.payout.collector import Collector
+from ledger.payout.report import Report
 
 
 def payout(

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from contrib.payout_rule import Cause, Explanation, Step
+from ledger.payout.glossary import MISHAPS
 from ledger.payout.report import Payee, Report
-from ledger.payout.terms import MISHAPS
 from ledger.payout.wording import CHANGES, counted, rounds_of, state_of, sum_of
 
 #: In minor units: how far rounding alone can put an amount from its share.

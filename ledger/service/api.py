@@ -1,22 +1,31 @@
 """The HTTP API. A client that must be sure needs only the checkpoint, the blocks and the blobs."""
 
 import json
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
-from pydantic import BaseModel, Field
 
-from contrib.registry import AnyScores
 from ledger.audit.receipts import Receipt
 from ledger.chain import merkle
 from ledger.chain.blocks import Round
 from ledger.chain.notes import to_base64
 from ledger.payout.formats import html
-from ledger.payout.report import Payee
 from ledger.service.access import Admitted, AllAdmitted, Visit
-from ledger.service.tokens import Role
+from ledger.service.parameters import Height, Number, Size, Start, found, payee_of
+from ledger.service.schemas import (
+    BlockPage,
+    Closing,
+    Member,
+    Objection,
+    Problem,
+    Proof,
+    RoundScores,
+    Run,
+    ScorePage,
+    StoredBlock,
+    Witnesses,
+)
 from ledger.service.view import View
 from ledger.storage.remote import PAGE_BLOCKS, PAGE_BYTES
 
@@ -28,90 +37,6 @@ _MEDIA = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
     "html": "text/html",
 }
-
-Height = Annotated[int, Path(ge=0)]
-Start = Annotated[int, Query(ge=0, description="The first block's height.")]
-Number = Annotated[int, Path(ge=1, description="The member's place in the order of enrolment.")]
-Size = Annotated[int | None, Query(ge=1, description="The tree's size. Default: the newest.")]
-
-
-class Problem(BaseModel):
-    detail: str
-
-
-class Run(BaseModel):
-    name: str
-    ledger: str | None
-    checkpoint: str | None
-    signatures: int = Field(description="The lines on the signed checkpoint. More can come after the seal.")
-    rounds: int
-    sealed: bool
-    stored_at: datetime | None = Field(description="When the last block was stored, by the server's disk.")
-    role: Role | None = Field(description="What the caller's token is for this run.")
-    damage: str | None = Field(description="What the server found wrong with the ledger, if anything.")
-    fault: str | None = Field(description="Why the server has stopped checking a ledger that is not damaged.")
-
-
-class StoredBlock(BaseModel):
-    height: int
-    body: str = Field(description="The block's msgpack, in base64.")
-    signature: str = Field(description="The coordinator's signature, in base64.")
-
-
-class BlockPage(BaseModel):
-    blocks: list[StoredBlock]
-    next: int | None = Field(description="The `start` of the next page.")
-
-
-class RoundScores(BaseModel):
-    height: int
-    round: int
-    scores: list[AnyScores] = Field(description="In units of 2⁻³².")
-    metrics: dict[str, float] = Field(
-        description="Of the new model: `loss`, `accuracy` and, where they suit the task, `auc`, "
-        "`average_precision`, `macro_f1` and `dice`."
-    )
-
-
-class ScorePage(BaseModel):
-    rounds: list[RoundScores]
-    next: int | None
-
-
-class Proof(BaseModel):
-    size: int
-    hashes: list[str] = Field(description="An RFC 6962 proof, in base64.")
-
-
-class Member(BaseModel):
-    number: int
-    id: str
-    key: str
-    samples: int
-    active: bool
-    share: float
-    amount_minor: int
-
-
-class Objection(BaseModel):
-    member: str
-    round: int = Field(description="The round that lists the member as absent.")
-    digest: str = Field(description="The SHA-256 of the update that the member says it sent.")
-    block: int | None = Field(description="The block that carries it, or null for the final checkpoint.")
-    amount_minor: int = Field(description="About how much it concerns. No payment depends on this.")
-
-
-class Closing(BaseModel):
-    period: int | None = Field(description="Null for the seal.")
-    block: int
-    time: datetime | None = Field(description="By when the quorum had cosigned it, if it has.")
-    checkpoint: str | None = Field(description="The cosigned checkpoint that shows this.")
-
-
-class Witnesses(BaseModel):
-    policy: str | None = Field(description="Genesis's C2SP tlog-policy, if it has one.")
-    cosigned: dict[str, datetime] = Field(description="Who has cosigned the newest checkpoint, and when.")
-    closings: list[Closing] = Field(description="Each settlement, and the seal.")
 
 
 _REFUSALS = {
@@ -126,16 +51,6 @@ router = APIRouter(
     prefix="/api/runs",
     responses={status: {"model": Problem, "description": text} for status, text in _REFUSALS.items()},
 )
-
-
-def found(exists: object, what: str) -> None:
-    if not exists:
-        raise HTTPException(404, f"There is no such {what}.")
-
-
-def payee_of(view: View, number: int) -> Payee:
-    found(number <= len(view.report.payees), "member")
-    return view.report.payees[number - 1]
 
 
 @router.get("")

@@ -11,8 +11,8 @@ from ledger.chain.blocks import Round
 from ledger.chain.errors import Unproven
 from ledger.service import attendance, heatmaps
 from ledger.service.access import Admitted, AllAdmitted, Visit
-from ledger.service.api import Height, Number, found, payee_of
 from ledger.service.listing import Listing
+from ledger.service.parameters import Height, Number, found, payee_of
 from ledger.service.rendering import TEMPLATES, about, render
 from ledger.storage.folder import Folder
 

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from fastapi import Query
 
-from ledger.service.api import found
+from ledger.service.parameters import found
 
 
 @dataclass(frozen=True)

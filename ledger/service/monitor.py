@@ -13,7 +13,7 @@ from ledger.audit.objections import disputes
 from ledger.chain.blocks import Signed
 from ledger.chain.errors import Invalid, Unproven
 from ledger.chain.state import Chain
-from ledger.payout.report import Collector
+from ledger.payout.collector import Collector
 from ledger.service.blob_check import BlobCheck
 from ledger.service.view import Log, View
 from ledger.service.witnessing import Witnessing

@@ -15,7 +15,7 @@ from ledger.service.access import Visit, gate_of, tokens_of
 
 TEMPLATES = environment("ledger.service")
 TEMPLATES.globals.update(
-    terms=genesis_facts,
+    genesis_facts=genesis_facts,
     attendance=attendance,
     quality=quality,
     columns_of=score_columns.columns_of,

@@ -4,9 +4,9 @@ import jinja2
 
 from ledger.payout import charts, wording
 from ledger.payout.edition import edition
+from ledger.payout.glossary import glossary_of
 from ledger.payout.report import Payee, Report
 from ledger.payout.statement import statement_of
-from ledger.payout.terms import terms_of
 
 
 def environment(*packages: str) -> jinja2.Environment:
@@ -19,7 +19,9 @@ def environment(*packages: str) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(charts=charts, wording=wording, statement_of=statement_of, terms_of=terms_of)
+    templates.globals.update(
+        charts=charts, wording=wording, statement_of=statement_of, glossary_of=glossary_of
+    )
     templates.filters["percent"] = lambda value, places=2: f"{value:.{places}%}"
     return templates
 

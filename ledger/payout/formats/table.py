@@ -9,9 +9,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ledger.payout import wording
+from ledger.payout.glossary import glossary_of
 from ledger.payout.report import Line, Payee, Report
 from ledger.payout.statement import statement_of
-from ledger.payout.terms import terms_of
 
 _PROSE_WIDTH = 80
 
@@ -92,7 +92,7 @@ def render_statement(report: Report, payee: Payee) -> bytes:
     if said.payments:
         parts.append(table(("period", unit, "state", "reference"), said.payments, (1,)))
     rule = ("Rule", wording.rule_in_words(report.genesis))
-    for lines in (said.facts, [rule, *terms_of(report, [payee])], wording.provenance(report)):
+    for lines in (said.facts, [rule, *glossary_of(report, [payee])], wording.provenance(report)):
         parts.append(table(("", ""), [(label, wrapped(text)) for label, text in lines]))
     return "\n".join(parts).encode()
 

@@ -8,10 +8,10 @@ from openpyxl import Workbook
 from openpyxl.styles import Font
 
 from ledger.payout.edition import edition
+from ledger.payout.glossary import glossary_of
 from ledger.payout.report import Report
 from ledger.payout.rows import COLUMNS, Cell, rows
 from ledger.payout.statement import statement_of
-from ledger.payout.terms import terms_of
 from ledger.payout.wording import OVERVIEW, provenance, rule_in_words
 
 #: Labels in the sheet About, by which `verify` finds what the ledger's blocks do not say.
@@ -39,7 +39,7 @@ def sheets(report: Report) -> dict[str, Sequence[Sequence[Cell]]]:
             *([("Overview", OVERVIEW)] if report.is_overview else []),
             *provenance(report),
             ("Rule", rule_in_words(report.genesis)),
-            *terms_of(report, report.payees),
+            *glossary_of(report, report.payees),
             *((f"Period {number} {WITNESSED}", time.isoformat()) for number, time in report.times.items()),
             *([(OBJECTORS, " ".join(map(str, report.final_objectors)))] if report.final_objectors else []),
             (EDITION, edition()),

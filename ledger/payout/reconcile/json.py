@@ -5,11 +5,11 @@ from typing import Any
 
 from ledger.payout.formats import json as json_format
 from ledger.payout.reconcile import first_release
-from ledger.payout.reconcile.claim import HEADING, Claim, read_times
+from ledger.payout.reconcile.report_file import HEADING, ReportFile, read_times
 from ledger.payout.report import Report
 
 
-def read_json(text: str) -> Claim:
+def read_json(text: str) -> ReportFile:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(fields := dict(pairs)) < len(pairs):
             raise ValueError("a key is repeated")
@@ -29,7 +29,7 @@ def read_json(text: str) -> Claim:
     times = read_times(
         (each["period"], each["witnessed"]) for each in found.get("periods", ()) if each["witnessed"]
     )
-    return Claim(
+    return ReportFile(
         status, level, ledger, checkpoint, found.get("period"), difference, objectors=objectors, times=times
     )
 

@@ -7,8 +7,8 @@ from bs4 import BeautifulSoup, Tag
 from ledger.payout.edition import EDITION_PATTERN, edition
 from ledger.payout.formats import html
 from ledger.payout.reconcile import first_release
-from ledger.payout.reconcile.claim import Claim, read_times
 from ledger.payout.reconcile.first_release import REFERENCE, Passage
+from ledger.payout.reconcile.report_file import ReportFile, read_times
 from ledger.payout.reconcile.words import words_differ
 from ledger.payout.report import Choice, Payee, Report
 
@@ -35,7 +35,7 @@ _ACTIVE = [
 _HIDING = re.compile(r"display\s*:\s*none|visibility|::?(before|after)|@import|url\(|\\", re.IGNORECASE)
 
 
-def read_page(text: str, meta: re.Match[str]) -> Claim:
+def read_page(text: str, meta: re.Match[str]) -> ReportFile:
     named, period = meta["edition"], meta["period"] or "0"
     said = (text.replace(meta[0], meta[0].replace(named, edition()), 1) if named else text).strip()
 
@@ -58,7 +58,7 @@ def read_page(text: str, meta: re.Match[str]) -> Claim:
         return first_release.page_differs(_passages(page), report, member(report))
 
     chosen: Choice = "all" if period == "all" else int(period) or None
-    return Claim(
+    return ReportFile(
         *(meta[1], meta[2], meta[3], meta[4], chosen, difference),
         is_reworded=lambda report: said != due(report),
         edition=named,

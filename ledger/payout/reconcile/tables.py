@@ -11,8 +11,8 @@ from fl_core.readers.grids import Grid, Row
 from fl_core.readers.names import heading_key
 from ledger.payout.edition import EDITION_PATTERN, edition
 from ledger.payout.reconcile import first_release
-from ledger.payout.reconcile.claim import HEADING, MAX_REPORT_BYTES, Claim, read_times
 from ledger.payout.reconcile.first_release import Passage
+from ledger.payout.reconcile.report_file import HEADING, MAX_REPORT_BYTES, ReportFile, read_times
 from ledger.payout.reconcile.words import words_differ
 from ledger.payout.report import Choice, Report
 from ledger.payout.rows import COLUMNS, Cell, rows
@@ -28,7 +28,7 @@ _AMOUNT = r"([A-Z]{3})?\W{0,3}\d[\d.,'’\s]{0,60}([eE][+-]?\d+)?\W{0,3}([A-Z]{3
 _PAYABLE = re.compile(rf"^=|(?i:\bFL-[0-9A-F]{{4}})|^(?!{_DATE}$){_AMOUNT}$")
 
 
-def read_workbook(path: Path) -> Claim:
+def read_workbook(path: Path) -> ReportFile:
     from fl_core.readers.workbooks import open_workbook
     from ledger.payout.formats.xlsx import EDITION, OBJECTORS, WITNESSED, sheets
 
@@ -88,7 +88,7 @@ def _payment_in(title: str, sheet: list[Row]) -> str | None:
     return None
 
 
-def read_table(grid: Grid, as_text: Callable[[Cell], str]) -> Claim:
+def read_table(grid: Grid, as_text: Callable[[Cell], str]) -> ReportFile:
     """Rows and columns may be in any order, under a title, and with columns of the user's own."""
     header = [heading_key(name).replace(" ", "_") for name in grid.header]
     if not {"reference", "checkpoint"} <= set(header):
@@ -131,7 +131,7 @@ def read_table(grid: Grid, as_text: Callable[[Cell], str]) -> Claim:
 
     first = next((cells for _, cells in found if cells.get("checkpoint")), {})
     status, level, ledger, checkpoint = (first.get(key, "") for key in HEADING)
-    return Claim(status, level, ledger, checkpoint, _chosen([cells for _, cells in found]), difference)
+    return ReportFile(status, level, ledger, checkpoint, _chosen([cells for _, cells in found]), difference)
 
 
 def _period(cells: dict[str, str]) -> str:

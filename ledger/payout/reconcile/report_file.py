@@ -11,7 +11,7 @@ HEADING = ("status", "level", "ledger", "checkpoint")
 
 
 @dataclass(frozen=True)
-class Claim:
+class ReportFile:
     status: str
     level: str
     ledger: str

@@ -70,7 +70,7 @@ _WITNESSED = (
 _CLIPPED = "The update was far longer than the others of its round, so only a part of it went into the model."
 
 
-def terms_of(report: Report, payees: Sequence[Payee]) -> list[tuple[str, str]]:
+def glossary_of(report: Report, payees: Sequence[Payee]) -> list[tuple[str, str]]:
     """Those that these members' statements use."""
     own = [("Impact", _IMPACT)] if report.money.basis == "fedcm" else report.payees[0].explanation.terms
     has_margins = any(payee.margin for payee in payees)
