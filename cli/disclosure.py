@@ -2,26 +2,24 @@
 
 import click
 
-from cli import options
+from cli import options, printing
 from fl_core.inputs import Categories, Numbers, Table, Words
 from ledger.chain.blocks import TaskSpec
-from ledger.chain.errors import visible
 from ledger.storage.locate import open_source
-from ledger.storage.source import walk
+from ledger.storage.source import read_genesis
 
 _LISTED = 20
 
 
 def confirm_publishing(location: str, yes: bool) -> None:
     with open_source(location) as source:
-        task = next(walk(source))[0].genesis.task
+        task = read_genesis(source).genesis.task
     if isinstance(task, TaskSpec):
         click.echo(
             f"{location} is in format 1, so its chain discloses this of the validation data:", err=True
         )
         for what, names in _disclosed(task).items():
-            more = f", and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-            click.echo(visible(f"  {what}: {', '.join(names[:_LISTED])}{more}"), err=True)
+            printing.tell(f"  {what}: {printing.listed(names, _LISTED)}")
         options.confirm("Publish it? `ledger show SOURCE --block 0` lists it all.", yes)
 
 

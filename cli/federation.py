@@ -1,7 +1,5 @@
 """`ledger federation`: the coordinator's commands in a real federation."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cli import options, printing
+from cli.printing import tell
 from fl_core.errors import InputError
+from ledger.extras import needing
 from ledger.storage.outputs import Output
 
 if TYPE_CHECKING:
@@ -19,23 +19,6 @@ if TYPE_CHECKING:
     from ledger.flower.federation import Federation
 
 _run = click.argument("run", type=options.PATH)
-model_file = click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in.")
-
-
-@contextmanager
-def needing_flower() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f'this needs {error.name}; install the extra, in a clone with: pip install ".[flower]"'
-        ) from error
-
-
-def tell(news: str) -> None:
-    from ledger.chain.errors import visible
-
-    click.echo(visible(news), err=True)
 
 
 @click.group()
@@ -138,19 +121,19 @@ def move(run: Path, address: str) -> None:
     metavar="SHARE",
     help="The share of invited members that a round needs.",
 )
-@model_file
+@options.model_file
 @click.option("--app", type=options.PATH, metavar="FOLDER", help="A Flower app that uses LedgerStrategy.")
 @options.device
 @options.cluster
 def run_federation(run: Path, listen: str | None, app: Path | None, **given: Any) -> None:
     """Run a prepared federation to its seal, or go on with it."""
-    from ledger.flower.certificates import is_loopback
+    from ledger.flower.certificates import LOOPBACK
     from ledger.flower.forms import split_address
 
-    federation = _federation(run)
-    if not listen and not is_loopback(split_address(address := federation.terms().address)[0]):
+    address = (federation := _federation(run)).terms().address
+    if not listen and split_address(address)[0] not in (LOOPBACK, "localhost"):
         raise InputError(f"members will connect to {address}; say where to listen, such as --listen 0.0.0.0")
-    with needing_flower():
+    with needing("flower"):
         from ledger.flower.runtime import server_app
     from fl_core.models import ModelFile
     from ledger.coordinator.coordinator import Settings, resume
@@ -233,7 +216,11 @@ def status(run: Path) -> None:
     federation = _federation(run)
     chain = federation.chain()
     signed, shares = federation.countersignatures(chain), chain.accounts.shares()
-    about = [("ledger", chain.id.hex()), ("address", federation.terms().address), ("rounds", progress(chain))]
+    about = [
+        ("ledger", chain.id.hex()),
+        ("address", federation.terms().address),
+        ("rounds", printing.rounds_played(chain)),
+    ]
     about += [("motion", str(motion)) for motion in federation.motions.all() if not chain.sealed]
     with open_source(run) as source:
         objections = disputes(chain, [source.checkpoint(chain.size)])
@@ -253,10 +240,6 @@ def status(run: Path) -> None:
     ]
     click.echo(table(("", ""), about))
     click.echo(table(("member", "samples", "missed", "share", "key", "state"), members, (1, 2, 3)), nl=False)
-
-
-def progress(chain: "Chain") -> str:
-    return f"{chain.rounds} of {chain.genesis.rules.rounds}, {'sealed' if chain.sealed else 'open'}"
 
 
 def _federation(run: Path) -> "Federation":

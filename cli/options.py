@@ -26,6 +26,7 @@ force = click.option("--force", is_flag=True, help="Replace a file that exists, 
 key = click.option("--key", type=FILE, help="The coordinator's public key. Default: the trust store's keys.")
 ledger_id = click.option("--ledger", "ledger_id", metavar="ID", help="The id that the ledger must have.")
 device = click.option("--device", help="auto (default), cpu, cuda, or cuda:N for the N-th card.")
+model_file = click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in.")
 cluster = click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers share the work.")
 
 
@@ -35,7 +36,7 @@ def source(command: Command) -> Command:
     @click.argument("source")
     @click.option(
         "--token-file",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        type=FILE,
         help="The token, if SOURCE is a URL. Default: $LEDGER_TOKEN.",
     )
     @functools.wraps(command)
@@ -78,7 +79,7 @@ def audit(command: Command) -> Command:
     for option in (
         cluster,
         device,
-        click.option("--model", metavar="FILE.py:FACTORY", help="The model, if it is not built in."),
+        model_file,
         click.option("--level", type=level, default="full", show_default=True, help="How much to replay."),
         click.option("--receipt", type=FILE, multiple=True, help="A receipt that the ledger must hold."),
         click.option(

@@ -2,21 +2,36 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from ledger.chain.errors import visible
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
     from ledger.audit.verdict import Audit
+    from ledger.chain.state import Chain
     from ledger.storage.outputs import Output
 
 EXIT_STATUS = {"verified": 0, "failed": 1, "incomplete": 3}
 #: The last so many are printed. `--json` has all.
 _CLOSINGS = 12
+
+
+def tell(news: str) -> None:
+    click.echo(visible(news), err=True)
+
+
+def listed(items: Sequence[str], most: int = 10) -> str:
+    return ", ".join(items[:most]) + (f", and {len(items) - most} more" if len(items) > most else "")
+
+
+def rounds_played(chain: "Chain") -> str:
+    return f"{chain.rounds} of {chain.genesis.rules.rounds}, {'sealed' if chain.sealed else 'open'}"
 
 
 def print_json(value: Any) -> None:

@@ -9,8 +9,8 @@ import click
 
 from cli import options
 from cli.disclosure import confirm_publishing
-from fl_core.errors import InputError
 from ledger.chain.errors import Invalid
+from ledger.extras import needing
 
 if TYPE_CHECKING:
     from ledger.service.tokens import Tokens
@@ -53,12 +53,8 @@ def serve(runs: tuple[Path, ...], yes: bool, **given: Any) -> None:
 
     It works while they are trained. Visitors need a token from `ledger token add`, unless you --publish.
     """
-    try:
+    with needing("serve"):
         from ledger.service import server
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f'serving needs {error.name}; install the extra, in a clone with: pip install ".[serve]"'
-        ) from error
 
     settings = server.Settings(**given)
     for run in runs if settings.publish else ():
@@ -121,7 +117,7 @@ def _open(run: Path) -> tuple["Tokens", bytes]:
     from ledger.service.tokens import Tokens
     from ledger.storage.home import Home
     from ledger.storage.locate import open_source
-    from ledger.storage.source import walk
+    from ledger.storage.source import read_genesis
 
     with open_source(run) as source:
-        return Tokens(Home()), next(walk(source))[0].id
+        return Tokens(Home()), read_genesis(source).id

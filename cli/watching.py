@@ -1,12 +1,12 @@
 """Training's progress bar, and the standings after each round."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rich.progress import Progress
 
-from cli.printing import progress_bar
+from cli.printing import listed, progress_bar
 from fl_core.inputs import Named, Table, Tokens, Words
 from fl_core.preprocessing import DataSpec
 from ledger.audit.inspection import round_figures
@@ -18,7 +18,6 @@ from ledger.simulation.forecast import written_size, written_time
 from ledger.simulation.simulation import Simulation, Watcher, train
 from ledger.storage.home import Home
 
-_LISTED = 10
 _TRAINING_PART = 0.8  # of a round's bar; scoring has the rest
 
 
@@ -35,10 +34,10 @@ class Display(Watcher):
             sizes = [f"{name} {len(client.data)}" for name, client in simulation.clients.items()]
             self._say(task_in_words(simulation.charter.data))
             if unused := unused_columns(simulation.charter.data, held_out):
-                self._say(f"columns left out: {_some(unused)}")
-            self._say(f"samples: validation {len(simulation.charter.validation)}, {_some(sizes)}")
+                self._say(f"columns left out: {listed(unused)}")
+            self._say(f"samples: validation {len(simulation.charter.validation)}, {listed(sizes)}")
         if simulation.charter.fresh:
-            self._say(f"not taken from the starting weights: {_some(simulation.charter.fresh)}")
+            self._say(f"not taken from the starting weights: {listed(simulation.charter.fresh)}")
         if resolution := simulation.charter.resolution:
             self._say(resolution)
 
@@ -68,7 +67,7 @@ class Display(Watcher):
             f"{figures['pruned']} of {chain.genesis.validation.samples} samples pruned"
         )
         leaders = sorted(chain.accounts.shares().items(), key=lambda pair: -pair[1])
-        standings = _some([f"{name} {float(share):.1%}" for name, share in leaders])
+        standings = listed([f"{name} {float(share):.1%}" for name, share in leaders])
         mishaps = [f"{sent.member} rejected ({sent.rejected})" for sent in block.updates if sent.rejected]
         mishaps += [f"{absence.member} absent ({absence.reason})" for absence in block.absent]
         for line in filter(None, (standings, ", ".join(mishaps))):
@@ -78,24 +77,20 @@ class Display(Watcher):
         self._bar.console.out(visible(line), highlight=False)
 
 
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:_LISTED]) + (f", and {len(items) - _LISTED} more" if len(items) > _LISTED else "")
-
-
 def task_in_words(spec: DataSpec) -> str:
     """What was made of own data, so that a wrong guess is seen at once."""
     inputs = spec.inputs
     if isinstance(inputs, Table):
-        source = "the columns " + _some([f"{column.name} ({column.kind})" for column in inputs.columns])
+        source = "the columns " + listed([f"{column.name} ({column.kind})" for column in inputs.columns])
     elif isinstance(inputs, Words):
         source = f"{inputs.length} words of {inputs.column or 'context'}, knowing {len(inputs.vocabulary)}"
     elif isinstance(inputs, Tokens):
         source = f"{inputs.length} tokens of {inputs.column or 'running text'}, by the model's own tokenizer"
     elif isinstance(inputs, Named):
-        source = "the arrays " + _some([f"{name} {part.shape}" for name, part in inputs.parts.items()])
+        source = "the arrays " + listed([f"{name} {part.shape}" for name, part in inputs.parts.items()])
     else:
         source = f"{inputs.kind} of shape {inputs.shape}"
-    return f"{spec.kind} ({_some(spec.classes)}) from {source}"
+    return f"{spec.kind} ({listed(spec.classes)}) from {source}"
 
 
 def watch_training(

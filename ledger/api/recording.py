@@ -43,7 +43,7 @@ from ledger.round.submission import Identity
 from ledger.simulation.seeding import member_key, round_secret
 from ledger.storage.home import Home
 from ledger.storage.locate import open_source
-from ledger.storage.source import walk
+from ledger.storage.source import read_genesis
 
 _SEED = "seed of ledger.start"
 
@@ -210,7 +210,7 @@ def resume(folder: str | Path, *, model: str | None = None, device: str = "auto"
     with ExitStack() as held:
         with documented():
             with open_source(folder) as source:
-                chain, home = next(walk(source))[0], Home()
+                chain, home = read_genesis(source), Home()
             seed = json.loads(Journal(home, chain.id).memo() or "{}").get(_SEED)
             settings, signer_of = _keyed(home, device) if seed is None else _seeded(seed, device)
             named = name_or_file(model) if model else None

@@ -24,7 +24,7 @@ from ledger.storage.folder import Folder
 from ledger.storage.home import Home
 from ledger.storage.locate import open_source, run_folder
 from ledger.storage.remote import Remote
-from ledger.storage.source import Source, walk
+from ledger.storage.source import Source, read_genesis
 
 PAUSE = 2.0  # seconds between looks at the source
 
@@ -73,7 +73,7 @@ def _steps(
     assert chain
     if not isinstance(source, Folder | Remote):
         raise InputError("a bundle does not grow; --follow takes a run folder or a URL")
-    if next(walk(source))[0].id != chain.id:
+    if read_genesis(source).id != chain.id:
         raise _Changed
     replay = None if scope.level == "chain" else Replay(source, chain, scope, home, audit)
     if replay:

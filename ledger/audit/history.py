@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from contrib.scoring_rules import SCORE_UNIT
-from fl_core.errors import InputError
 from ledger.audit.inspection import metrics_from_loss, round_figures
 from ledger.chain.blocks import Round
+from ledger.extras import needing
 from ledger.storage.source import Source, walk
 
 _OF_A_MEMBER = ("shapley", "fedcm", "share")
@@ -37,10 +37,8 @@ def history(source: Source) -> Iterator[dict[str, Any]]:
 
 
 def write_events(rows: list[dict[str, Any]], folder: Path) -> None:
-    try:
+    with needing("tensorboard"):
         from tensorboard.summary import Writer
-    except ImportError as error:
-        raise InputError("--tensorboard needs fl-ledger's extra `tensorboard`") from error
 
     scalars = {
         (f"{name}/{row['member']}" if name in _OF_A_MEMBER else f"validation/{name}", row["round"]): value

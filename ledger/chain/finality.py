@@ -55,3 +55,8 @@ def closings(chain: Chain, checkpoints: Iterable[str | None]) -> list[Closing]:
         period = count if count <= chain.accounts.periods else None
         result.append(Closing(period, heights[count - 1], earliest[1] if earliest else None, when))
     return result[::-1]
+
+
+def times_by_period(found: Iterable[Closing]) -> dict[int, datetime]:
+    """If a run ends early, its seal closes one more period."""
+    return {number: closing.time for number, closing in enumerate(found, 1) if closing.time}

@@ -30,10 +30,6 @@ def make_certificate(host: str) -> tuple[str, bytes]:
     return certificate.public_bytes(pem).decode(), private
 
 
-def is_loopback(host: str) -> bool:
-    return host in (LOOPBACK, "localhost")
-
-
 def _named(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))

@@ -23,7 +23,7 @@ from ledger.storage.blobs import read_task_file
 from ledger.storage.files import durable, read_small
 from ledger.storage.home import Home
 from ledger.storage.locate import open_source
-from ledger.storage.source import read_chain, require_checkpoint, walk
+from ledger.storage.source import read_chain, read_genesis, require_checkpoint, walk
 
 
 class Federation:
@@ -39,7 +39,7 @@ class Federation:
     @classmethod
     def of(cls, run: Path, home: Home) -> Self:
         with open_source(run) as source:
-            federation = cls(run, home, next(walk(source))[0].id)
+            federation = cls(run, home, read_genesis(source).id)
         if not federation.tls_file.exists():
             raise InputError(f"{run} was not made by `ledger federation prepare` under {home.path}")
         return federation
@@ -76,7 +76,7 @@ class Federation:
 
     def keep_policy(self, path: Path) -> None:
         with open_source(self.run) as source:
-            agreed = next(walk(source))[0].policy
+            agreed = read_genesis(source).policy
         if replace(read_policy(path), urls={}) != agreed:
             raise InputError(f"{path} is not the policy that the members accepted; only its URLs can change")
         with durable(self._inside() / "witnesses.policy") as file:

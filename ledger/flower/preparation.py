@@ -16,7 +16,7 @@ from ledger.flower.forms import Address, Enrolment
 from ledger.flower.witnesses import read_policy
 from ledger.storage.home import Home
 from ledger.storage.locate import open_source
-from ledger.storage.source import walk
+from ledger.storage.source import read_genesis
 
 
 class FederationConfig(RunConfig):
@@ -68,7 +68,7 @@ def prepare(
 def _earlier(run: Path, home: Home) -> Federation | None:
     """None for a run that was simulated, or that another coordinator ran."""
     with open_source(run) as source:
-        federation = Federation(run, home, next(walk(source))[0].id)
+        federation = Federation(run, home, read_genesis(source).id)
     return federation if federation.tls_file.exists() else None
 
 

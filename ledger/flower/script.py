@@ -18,6 +18,7 @@ from fl_core.states import tensors_of
 from fl_core.weights import Layout, Weights
 from ledger.chain.errors import documented, visible
 from ledger.chain.state import Chain
+from ledger.extras import needing
 from ledger.flower import acceptance
 from ledger.flower.client import Client
 from ledger.flower.forms import Terms
@@ -78,10 +79,9 @@ def _participation(name: str, terms: str | Path | None, ledger_id: str | None) -
 def _rounds(own: Participation, model: nn.Module) -> Iterator[int]:
     """What the loop's body raises never comes here. It closes this generator, and nothing is sent."""
     with documented(), ExitStack() as held:
-        try:
+        with needing("flower"):
             from ledger.flower.runtime import client_app, supernode
-        except ModuleNotFoundError as error:
-            raise InputError(f"this needs {error.name}; install the extra `flower`") from error
+
         client = Client(own, held, lambda news: print(visible(news), file=sys.stderr))
         layout = client.chain.layout
         for task in held.enter_context(closing(supernode.tasks(client))):

@@ -1,11 +1,11 @@
 """`ledger payout`: verify, and then report."""
 
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 
 from ledger.audit.verdict import Anchors, Audit, Scope
 from ledger.audit.verify import Progress, verify
+from ledger.chain.finality import times_by_period
 from ledger.payout.collector import Collector
 from ledger.payout.report import Report
 
@@ -25,9 +25,4 @@ def payout(
     if audit.verdict == "failed" or audit.chain is None:
         return audit, None
     report = collector.report(audit.level, all(finding.check == "unsealed" for finding in audit.findings))
-    return audit, replace(report, objections=audit.objections).with_times(times_of(audit))
-
-
-def times_of(audit: Audit) -> dict[int, datetime]:
-    """By period. If a run ends early, its seal closes one more."""
-    return {number: closing.time for number, closing in enumerate(audit.closings, 1) if closing.time}
+    return audit, replace(report, objections=audit.objections).with_times(times_by_period(audit.closings))

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
-from ledger.chain.finality import Closing, closings
+from ledger.chain.finality import Closing, closings, times_by_period
 from ledger.chain.policy import Policy
 from ledger.chain.state import Chain
 from ledger.storage.source import Source
@@ -26,8 +26,7 @@ class Witnessing(NamedTuple):
 
     @property
     def times(self) -> dict[int, datetime]:
-        """By period. If a run ends early, its seal closes one more."""
-        return {number: each.time for number, each in enumerate(self.closings, 1) if each.time}
+        return times_by_period(self.closings)
 
     @property
     def awaited(self) -> Closing | None:

@@ -79,6 +79,11 @@ def signed_checkpoint(source: Source, chain: Chain) -> str | None:
     return None
 
 
+def read_genesis(source: Source) -> Chain:
+    """The chain after its first block. No other is read."""
+    return next(walk(source))[0]
+
+
 def read_chain(source: Source) -> Chain:
     return deque(walk(source), maxlen=1)[0][0]
 

@@ -10,7 +10,6 @@ import socket
 import ssl
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
 
 import httpx
 from flwr.app import ConfigRecord
@@ -35,9 +34,6 @@ from ledger.flower.forms import split_address
 from ledger.flower.runtime.children import SECRET, child
 from ledger.flower.server import Server
 from ledger.storage.network import direct
-
-if TYPE_CHECKING:
-    pass
 
 _STARTING = 300  # seconds that the SuperLink may take to answer its first call
 _APP = b"""

@@ -13,9 +13,9 @@ from fl_core.readers.names import listing
 from ledger.audit.verdict import Anchors, Audit, Level, Scope
 from ledger.audit.verify import Progress, verify
 from ledger.chain.errors import Invalid, Unproven
+from ledger.chain.finality import times_by_period
 from ledger.payout.collector import Collector
 from ledger.payout.formats.csv import as_text
-from ledger.payout.pay import times_of
 from ledger.payout.reconcile.json import read_json
 from ledger.payout.reconcile.pages import META, read_page
 from ledger.payout.reconcile.report_file import MAX_REPORT_BYTES, ReportFile
@@ -53,7 +53,7 @@ def verify_report(
     if _LEVELS.index(file.level) > _LEVELS.index(audit.level):
         audit.not_checked.append(f"the report's word that the ledger holds at level {file.level}")
     # Copies of a ledger keep different checkpoints, so one may show an earlier time than another.
-    shown = times_of(audit)
+    shown = times_by_period(audit.closings)
     if unconfirmed := [str(period) for period, time in file.times.items() if shown.get(period) != time]:
         audit.not_checked.append(
             f"the report's time for period {listing(unconfirmed)}, which this copy does not show"
