@@ -24,7 +24,7 @@ EXPERIMENTS = {
 @click.command()
 @click.argument("experiment", type=click.Choice(list(EXPERIMENTS)))
 @click.option("--data", multiple=True, metavar="NAME=PATH", help=f"NAME is one of {', '.join(DATA)}.")
-@click.option("--size", type=click.Choice(["small", "paper"]), default="small", show_default=True)
+@click.option("--size", type=click.Choice(["small", "medium", "paper"]), default="small", show_default=True)
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option(
@@ -39,7 +39,7 @@ def main(experiment: str, data: tuple[str, ...], size: str, device: str, seed: i
         paths[name] = Path(path)
     out.mkdir(parents=True, exist_ok=True)
     try:
-        setting = Setting(size == "small", paths, choose_device(device), seed)
+        setting = Setting(size, paths, choose_device(device), seed)
         began = setting.clock()
         caption, rows, figure = EXPERIMENTS[experiment](setting)
     except InputError as error:

@@ -30,7 +30,7 @@ def easy_samples(setting: Setting) -> Result:
     rows = []
     for name in ["iris", *(name for name in (*reversed(IMAGES), "imdb") if name in setting.paths)]:
         data = setting.dataset(name, 2000 if name == "imdb" else 800, 400)
-        model = {"iris": "mlp", "imdb": "lstm"}.get(name, setting.pick("cnn", "resnet18"))
+        model = {"iris": "mlp", "imdb": "lstm"}.get(name, setting.image_model)
         everything = np.arange(len(data.validation))
         epochs = _epochs(setting, data, model, setting.pick(45, 100))
         right = np.array([_judge(meter, weights, everything)[0] > 0 for meter, weights in epochs])
@@ -59,7 +59,7 @@ def time_by_strategy(setting: Setting) -> Result:
     empty = np.zeros((0, count), bool), np.zeros((0, count), np.int64)
     matrices = {way: dpvs.Matrices(PruningRules(**shared, **keys), *empty) for way, keys in choices.items()}
     readings: dict[str, list[tuple[float, int, float]]] = {way: [] for way in matrices}
-    epochs = _epochs(setting, data, setting.pick("cnn", "resnet18"), setting.pick(60, 100))
+    epochs = _epochs(setting, data, setting.image_model, setting.pick(60, 100))
     for number, (meter, weights) in enumerate(epochs, 1):
         seed = hashlib.sha256(f"{setting.seed} {number}".encode()).digest()
         for way, own in matrices.items():
@@ -163,7 +163,7 @@ def _side_by_side(
 ) -> tuple[dict[str, Scorer], dict[str, Any], dict[str, list[Any]]]:
     """Score the same updates by each method: its scorer, its seconds and cells, and its accuracies."""
     rules = {method: rules_of(rounds=setting.pick(10, 50), **keys) for method, keys in methods.items()}
-    module = setting.module(setting.pick("cnn", "resnet18"), data)
+    module = setting.module(setting.image_model, data)
     scorers = {method: setting.scorer(module, data, own) for method, own in rules.items()}
     costs, judged = {method: np.zeros(2) for method in methods}, {method: [] for method in methods}
     shards, first = partition(data.train, scheme, _CLIENTS, seed=setting.seed), next(iter(methods))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -41,13 +41,18 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Setting:
-    small: bool
+    size: Literal["small", "medium", "paper"]
     paths: Mapping[str, Path]
     device: torch.device
     seed: int
 
     def pick(self, small: _Value, paper: _Value) -> _Value:
-        return small if self.small else paper
+        return paper if self.size == "paper" else small
+
+    @property
+    def image_model(self) -> str:
+        """DPVS's. The medium size is the small one with the paper's model."""
+        return "cnn" if self.size == "small" else "resnet18"
 
     def given(self, names: Sequence[str]) -> list[str]:
         if not (found := [name for name in names if name in self.paths]):
@@ -55,7 +60,7 @@ class Setting:
         return found
 
     def dataset(self, name: str, train: int, validation: int) -> Dataset:
-        """At the small size, this many samples. At the papers' size, all of them."""
+        """This many samples or, at the papers' size, all of them."""
         most = {"train": self.pick(train, None), "validation": self.pick(validation, 10_000)}
         if name not in ("imdb", "text"):
             return load_dataset(name, self.paths.get(name), seed=self.seed, **most)
