@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from contrib.merit.novelty import Centred, NewParts
-from contrib.meter import MAX_GAIN, MAX_MARGIN, NUDGE, UNIT, Grid, Probes, Quantity, Shift
+from contrib.meter import MAX_GAIN, MAX_MARGIN, NUDGE, UNIT, Grid, Probes, Quantity, Shift, Swapped
 from fl_core.aggregation import Mixture
 from fl_core.exact import Floats, Ints
 from fl_core.modules import state_dict
@@ -47,9 +47,14 @@ class Plain:
                 if self._shifts is not None:
                     logits = logits - self._shifts.new_tensor(mix) @ self._shifts
                 if probes:
-                    found = [_probed(name, logits, base, y, probes.pots) for name in grid.quantities]
+                    found = [_probed(name, logits, base, y, probes) for name in grid.quantities]
                 else:
-                    found = [_quantity(name, logits, y) for name in grid.quantities]
+                    found = [
+                        _quantity("loss", logits, self._y[name.partners[grid.samples]])
+                        if isinstance(name, Swapped)
+                        else _quantity(name, logits, y)
+                        for name in grid.quantities
+                    ]
                 rows.append(torch.stack(found))
             cells = (torch.stack(rows, 1) * UNIT).round().int().cpu().numpy()
             results.append(cells if grid.wanted is None else cells * grid.wanted)
@@ -94,14 +99,17 @@ class Plain:
         return torch.tensor(weights.floats, dtype=self._dtype, device=self._device)
 
 
-def _probed(name: Quantity, logits: Tensor, base: Tensor, y: Tensor, pots: Ints) -> Tensor:
+def _probed(name: Quantity, logits: Tensor, base: Tensor, y: Tensor, probes: Probes) -> Tensor:
+    pots, chances = probes.pots, base.softmax(1)
+    chances[:, probes.absent.tolist()] = 0
+    chances /= chances.sum(1, keepdim=True)
     if name == "move":
         return (logits - base).abs().amax(1).clamp(max=MAX_GAIN)
     if isinstance(name, Shift):
         change = NUDGE * base.new_tensor(pots == name.pot)
     else:
         change = NUDGE * base if name == "sharpening" else logits - base
-    return ((functional.one_hot(y, len(pots)) - base.softmax(1)) * change).sum(1).clamp(-MAX_GAIN, MAX_GAIN)
+    return ((functional.one_hot(y, len(pots)) - chances) * change).sum(1).clamp(-MAX_GAIN, MAX_GAIN)
 
 
 def _quantity(name: Quantity, logits: Tensor, y: Tensor) -> Tensor:

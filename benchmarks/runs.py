@@ -54,7 +54,10 @@ class Run:
 
         Each trial of an estimator has its own draws.
         """
-        valuer, totals = self.setup.scoring.valuer, dict.fromkeys(self.chain.roster.seats, 0.0)
+        valuer, totals = (
+            self.chain.rule.valuer(self.chain.genesis.rules.rounds),
+            dict.fromkeys(self.chain.roster.seats, 0.0),
+        )
         if estimator:
             rules = CoalitionScoring.model_validate({"game": "accuracy", "estimator": estimator})
             valuer = rule_for(rules, 1).valuer(len(self.rounds))

@@ -5,7 +5,7 @@ integers that a meter returns, so it can be replayed from a record of them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
@@ -37,12 +37,23 @@ class Logit:
     label: int
 
 
+@dataclass(frozen=True, eq=False)
+class Swapped:
+    """The loss under the label of each sample's partner."""
+
+    partners: Ints
+
+    def __str__(self) -> str:
+        return "swapped loss"
+
+
 #: `predicted` is a class's number, not in units. The last three, and a `Shift`, are measured on `Probes`.
 #: A gain is a fall in the loss, to first order.
 Quantity = (
     Literal["loss", "judge", "confidence", "margin", "predicted", "dice", "move", "gain", "sharpening"]
     | Logit
     | Shift
+    | Swapped
 )
 
 #: How far a recorded value may lie from the true one, in units. The format fixes these.
@@ -62,6 +73,8 @@ def kind_of(quantity: Quantity) -> str:
     """The quantity whose tolerance and storage it has."""
     if isinstance(quantity, Logit):
         return "margin"
+    if isinstance(quantity, Swapped):
+        return "loss"
     return quantity if isinstance(quantity, str) and quantity in TOLERANCE else "gain"
 
 
@@ -71,6 +84,8 @@ class Probes(Mixture):
 
     #: The `Shift` that raises each of a position's outputs.
     pots: Ints
+    #: Those of a position's outputs that slopes leave out.
+    absent: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +116,10 @@ class Grid:
     @property
     def size(self) -> int:
         return len(self.mix) * len(self.samples) if isinstance(self.places, slice) else len(self.places)
+
+    def part(self, rows: slice, columns: slice | Bools) -> "Grid":
+        wanted = None if self.wanted is None else self.wanted[rows, columns]
+        return replace(self, mix=self.mix[rows], samples=self.samples[columns], wanted=wanted)
 
     def measured(self, cells: Ints) -> Ints:
         """From an array of the grid's shape to [quantity, measured cell]."""

@@ -3,6 +3,7 @@
 Only the first two are needed to check a chain, so a rule loads the others when they are asked for.
 """
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -14,6 +15,8 @@ from fl_core.exact import Floats
 from fl_core.schema import Record
 
 if TYPE_CHECKING:
+    from contrib.meter import Quantity
+    from contrib.pots import Pots
     from contrib.valuation import Valuer
 
 #: How many models before the base count as public, besides the initial one.
@@ -140,6 +143,10 @@ class PayoutRule(ABC):
     def valuer(self, planned_rounds: int) -> "Valuer":
         """What it measures in a round, and how a spot audit weighs that."""
 
+    def asks(self, pots: "Pots") -> tuple["Quantity", ...]:
+        """What else it needs to have measured of each round's new model."""
+        return ()
+
     def resolution(self, labels: Sequence[int]) -> str | None:
         """How finely a validation set with so many samples of each class can tell members apart."""
         return None
@@ -162,7 +169,7 @@ def credit(tally: dict[str, Account], scores: Iterable[Scores], samples: Mapping
 
 def added(one: Sequence[int], other: Sequence[int]) -> list[int]:
     """In Python's integers, which a hostile ledger cannot overflow."""
-    return [left + right for left, right in zip(one, other, strict=True)]
+    return list(map(operator.add, one, other))
 
 
 def totals_of(tally: Tally, width: int) -> Floats:

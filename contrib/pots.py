@@ -1,6 +1,7 @@
 """Pots: the groups of validation samples on which values are summed apart."""
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -49,6 +50,8 @@ class Pots:
         self.sizes = np.bincount(self.of_sample)
         #: The `Shift` that raises each of a position's outputs.
         self.shifts = of_group
+        #: Those outputs that no sample has as its label.
+        self.absent: Ints = np.zeros(0, np.int64)
         #: What each sample counts for. Their mean is about 1.
         self.weights = np.ones(len(groups))
         #: As the task gives them.
@@ -59,7 +62,7 @@ class Pots:
     def of(cls, of_group: Ints, task: "Task", targets: Ints) -> Self:
         pots = cls(of_group, task.groups(targets))
         pots.blind_loss, pots.nats = task.blind_loss(targets), task.nats
-        pots.shifts = np.arange(task.shiftable) % MAX_POTS
+        pots.shifts, pots.absent = np.arange(task.shiftable) % MAX_POTS, task.absent(targets)
         if task.group_count > MAX_POTS:  # the rarest classes share the last one
             commonest = np.argsort(-np.bincount(targets, minlength=task.group_count), kind="stable")
             pots.shifts = np.minimum(np.argsort(commonest), MAX_POTS - 1)
@@ -81,6 +84,17 @@ class Pots:
     def anchors(self) -> Ints:
         """The samples on which new parts' mean outputs are compared."""
         return self.spread(_ANCHORS)
+
+    @cached_property
+    def partners(self) -> Ints:
+        """Samples in pairs, of different pots as far as can be. One that is left over is its own partner."""
+        order, half = np.argsort(self.of_sample, kind="stable"), len(self.of_sample) // 2
+        partners = np.arange(len(order))
+        partners[order[:half]], partners[order[len(order) - half :]] = (
+            order[len(order) - half :],
+            order[:half],
+        )
+        return partners
 
     def spread(self, most: int) -> Ints:
         """Evenly spaced samples, so each pot has its part of them."""

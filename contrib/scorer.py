@@ -43,7 +43,7 @@ class Scorer:
         scoring, groups = scoring or EvidenceScoring(), task.groups(validation.y)
         pots = Pots.of(np.array(assign_pots(groups, task.group_count, scoring)), task, validation.y)
         self.rule, self._seed = rule_for(scoring, len(pots)), seed
-        self._scoring = Scoring(scoring, aggregation or AggregationRules(), pots, self.rule.valuer(rounds))
+        self._scoring = Scoring(scoring, aggregation or AggregationRules(), pots, self.rule, rounds)
         self._history = History.empty(len(validation))
         #: The global model, from which the next round's updates start.
         self.model = self._initial = capture(module.state_dict(), layout_of(module))

@@ -8,10 +8,10 @@ import numpy as np
 from contrib import dpvs, fedcm
 from contrib.meter import Grid, Meter
 from contrib.metrics import Measures
-from contrib.payout_rule import Scores
+from contrib.payout_rule import PayoutRule, Scores
 from contrib.pots import Pots
 from contrib.scoring_rules import SCORE_UNIT, ScoringRules
-from contrib.valuation import History, RoundFacts, SampleDraw, Valuation, Valuer
+from contrib.valuation import History, RoundFacts, SampleDraw, Valuation
 from fl_core import exact
 from fl_core.aggregation import Mixture, aggregate
 from fl_core.exact import Bools, Ints
@@ -42,7 +42,8 @@ class Scoring:
     rules: ScoringRules
     aggregation: AggregationRules
     pots: Pots
-    valuer: Valuer
+    rule: PayoutRule
+    planned_rounds: int
     measures: Measures | None = None
 
     def play(
@@ -64,15 +65,12 @@ class Scoring:
             model, moments = server_step(base, merged.model, moments, self.aggregation, number)
             merged = replace(merged, model=model)
 
-        everything, more = (
-            np.arange(len(self.pots.of_sample)),
-            self.measures.quantities if self.measures else (),
-        )
-        new_model = Grid(
-            Mixture.only(merged.model), np.zeros((1, 0)), everything, ("loss", "judge", "confidence", *more)
-        )
+        everything = np.arange(len(self.pots.of_sample))
+        more = self.measures.quantities if self.measures else ()
+        quantities = ("loss", "judge", "confidence", *more, *self.rule.asks(self.pots))
+        new_model = Grid(Mixture.only(merged.model), np.zeros((1, 0)), everything, quantities)
         cells = meter.cells([new_model])[0][:, 0].astype(np.int64)
-        loss, judge, confidence = cells[:3]
+        judge, confidence = cells[1:3]
 
         matrices = dpvs.Matrices(pruning, history.judge, history.confidence)
         chances = matrices.chances(number) if pruning.mode == "unbiased" else np.ones(len(everything))
@@ -80,10 +78,8 @@ class Scoring:
         draw = SampleDraw(self.pots, chances, dpvs.draw(chances, seed, "prune 0"), before)
 
         scored = bool(names) and self.rules.scores(number)
-        facts = RoundFacts(
-            names, merged, history, seed, draw, matrices, new_model, self.pots.summed(loss), scored
-        )
-        valuation = self.valuer(facts, meter)
+        facts = RoundFacts(names, merged, history, seed, draw, matrices, new_model, cells, scored)
+        valuation = self.rule.valuer(self.planned_rounds)(facts, meter)
         if not matrices.has_new_rows:
             matrices.add_row(everything, judge, confidence)
 
@@ -91,7 +87,7 @@ class Scoring:
         kept = exact.fixed(merged.mixture.scales[:, 0], SCORE_UNIT).tolist()
         scores = tuple(valuation.scores(at, name, kept[at], impacts[at]) for at, name in enumerate(names))
         correct, pruned = int(np.count_nonzero(judge)), ~np.array(valuation.draws)
-        measures = self.measures.of(judge, cells[3:]) if self.measures else {}
+        measures = self.measures.of(judge, cells[3 : 3 + len(more)]) if self.measures else {}
         return ScoredRound(facts, valuation, scores, correct, pruned, *matrices.new_rows(), measures, moments)
 
     def impacts(self, facts: RoundFacts, ratios: Ints) -> Sequence[int]:

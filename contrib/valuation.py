@@ -67,11 +67,16 @@ class RoundFacts:
     draw: SampleDraw
     #: A game that prunes each coalition by itself adds its own rows.
     matrices: dpvs.Matrices
-    #: The grid of the new model, whose first quantity is the loss, and the sum of that.
+    #: The grid of the new model, whose first quantity is the loss, and its [quantity, sample].
     new_model: Grid
-    loss: int
+    new_cells: Ints
     #: Whether the rules score this round.
     scored: bool
+
+    @property
+    def loss(self) -> int:
+        """The new model's, summed."""
+        return self.draw.pots.summed(self.new_cells[0])
 
 
 class Valuation(Protocol):

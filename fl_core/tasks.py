@@ -77,6 +77,10 @@ class Task(ABC):
         """How many of a position's outputs anyone could raise, each by itself, with no data."""
         return self.group_count
 
+    def absent(self, targets: Ints) -> Ints:
+        """Those of them that are no sample's label. Lowering one helps every sample, whatever it is."""
+        return np.zeros(0, np.int64)
+
     def blind_loss(self, targets: Ints) -> float | None:
         """A mean loss that no model beats if it ignores its inputs, where one is known."""
         return None
@@ -128,6 +132,9 @@ class Classification(Task):
 
     def groups(self, targets: Ints) -> Ints:
         return targets
+
+    def absent(self, targets: Ints) -> Ints:
+        return np.setdiff1d(np.arange(self.group_count), self.groups(targets))
 
     def blind_loss(self, targets: Ints) -> float | None:
         """With weights, luck on a few heavy samples could beat it."""
@@ -208,6 +215,9 @@ class MultiLabel(Task):
     def margin(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs * (2 * targets - 1)).amin(-1)
 
+    def absent(self, targets: Ints) -> Ints:
+        return np.flatnonzero(~targets.any(axis=0))
+
     def blind_loss(self, targets: Ints) -> float | None:
         if self.class_weights:
             return None
@@ -248,6 +258,9 @@ class Segmentation(Positions):
     @property
     def shiftable(self) -> int:
         return self.outputs // self.positions
+
+    def absent(self, targets: Ints) -> Ints:
+        return np.setdiff1d(np.arange(self.shiftable), targets)
 
 
 class OwnLoss(Task):

@@ -170,8 +170,7 @@ class Evaluator:
         for start in range(0, len(used), held):
             for grid, own in zip(grids, cells, strict=True):
                 if (columns := np.isin(grid.samples, used[start : start + held])).any():
-                    wanted = None if grid.wanted is None else grid.wanted[:, columns]
-                    part = replace(grid, samples=grid.samples[columns], wanted=wanted)
+                    part = grid.part(slice(None), columns)
                     own[..., columns] = part.laid_out(self._queue(coalitions, [part], most)[0].cpu().numpy())
             self._bases.pop(coalitions, None)
         return [torch.from_numpy(grid.measured(own)) for grid, own in zip(grids, cells, strict=True)]
@@ -231,10 +230,10 @@ class Evaluator:
         return self._known_shifts[dtype]
 
     def _assess(self, coalitions: _Loaded, outputs: Tensor, samples: Ints, grid: Grid) -> Tensor:
-        targets = self._y[send(samples, self._device)]
         if isinstance(grid.mixture, Probes):
-            return read_probes(self._task, outputs, self._base_outputs(coalitions, samples), targets, grid)
-        return read_models(self._task, outputs, targets, grid)
+            base, targets = self._base_outputs(coalitions, samples), self._y[send(samples, self._device)]
+            return read_probes(self._task, outputs, base, targets, grid)
+        return read_models(self._task, outputs, self._y, samples, grid)
 
     def _base_outputs(self, coalitions: _Loaded, samples: Ints) -> Tensor:
         """[sample, output]. Each sample goes through a mixture's base once."""

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from contrib.evaluator.checking import LARGE, UNBOUNDED
-from contrib.meter import MAX_GAIN, MAX_MARGIN, NUDGE, UNIT, Grid, Logit, Probes, Shift
+from contrib.meter import MAX_GAIN, MAX_MARGIN, NUDGE, UNIT, Grid, Logit, Probes, Shift, Swapped
+from fl_core.exact import Ints
 from fl_core.modules import send
 from fl_core.samples import IGNORED
 from fl_core.tasks import Task
@@ -15,16 +16,21 @@ from fl_core.tasks import Task
 _TIE, _NEAR_TIE = 2.0**-30, 2.0**-16
 
 
-def read_models(task: Task, outputs: Tensor, targets: Tensor, grid: Grid) -> Tensor:
-    """From [coalition, sample, output] to [quantity, coalition, sample], and then where float32 is unsure."""
+def read_models(task: Task, outputs: Tensor, labels: Tensor, samples: Ints, grid: Grid) -> Tensor:
+    """From [coalition, sample, output] to [quantity, coalition, sample], and then where float32 is unsure.
+
+    `labels` are those of the whole validation set.
+    """
+    targets = labels[send(samples, labels.device)]
     if outputs.shape[-1] < 64:  # so that the processor's vectors run along the samples
         outputs = outputs.mT.contiguous().mT
     reach = outputs.abs().amax(-1)
     sound, unsure = reach <= UNBOUNDED, ~(reach <= LARGE)
     readings = []
     for quantity in grid.quantities:
-        if quantity == "loss":
-            value = torch.where(sound, task.loss(outputs, targets), torch.inf).clamp(0, task.loss_cap)
+        if quantity == "loss" or isinstance(quantity, Swapped):
+            taken = targets if quantity == "loss" else labels[send(quantity.partners[samples], labels.device)]
+            value = torch.where(sound, task.loss(outputs, taken), torch.inf).clamp(0, task.loss_cap)
         elif quantity == "confidence":
             value = torch.where(sound, task.confidence(outputs, targets), 0)
         elif isinstance(quantity, Logit):
@@ -67,12 +73,19 @@ def _dice(task: Task, classes: Tensor, targets: Tensor) -> Tensor:
     return torch.where(present > 0, (2 * both / either.clamp(min=1)).sum(-1) / present.clamp(min=1), 1)
 
 
+def slope_of(task: Task, base: Tensor, targets: Tensor, probes: Probes) -> Tensor:
+    """[1, sample, output], as if the model had no output for a label that no sample has."""
+    if len(probes.absent):
+        base = task.by_position(base).index_fill(-1, send(probes.absent, base.device), -UNBOUNDED).flatten(-2)
+    return task.slope(base[None], targets)
+
+
 def read_probes(task: Task, outputs: Tensor, base: Tensor, targets: Tensor, grid: Grid) -> Tensor:
     """As `read_models`. `base` has the base's outputs on the same samples."""
     assert isinstance(grid.mixture, Probes)
     pots = grid.mixture.pots
     reach = torch.maximum(outputs.abs().amax(-1), base.abs().amax(-1))
-    slope, change = task.slope(base[None], targets), outputs - base
+    slope, change = slope_of(task, base, targets, grid.mixture), outputs - base
     by_class, readings = task.by_position(slope).sum(-2), []
     for quantity in grid.quantities:
         if isinstance(quantity, Shift):

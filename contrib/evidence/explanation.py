@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from contrib.evidence.findings import ramp
-from contrib.evidence.shares import LEEWAY, RESOLVED, Split
+from contrib.evidence.shares import BEYOND_LUCK, LEEWAY, RESOLVED, Split
 from contrib.payout_rule import Cause, Explanation, Range, Step
 
 RULE = (
@@ -67,10 +67,6 @@ _UNEARNED = (
 )
 #: Of the budget. A smaller gap does not show in two decimals of a percentage.
 _UNSEEN = 0.00005
-
-
-#: Against the average member's. With more, a rating of nothing was not the evidence's doing.
-_SOME_EVIDENCE = 0.28
 
 
 def resolution(labels: Sequence[int]) -> str:
@@ -138,7 +134,7 @@ def _why_nothing(figures: dict[str, float]) -> tuple[str, str]:
             "none of its updates added anything to what could be copied from earlier models",
             "Check that its training runs on its own data, and that it sends the model that it trained.",
         )
-    if figures["against_par"] > _SOME_EVIDENCE:
+    if figures["against_par"] > BEYOND_LUCK[1]:  # then it was not the evidence's doing
         return (
             "the test was too weak to rank members, and its updates had too little effect of their own, or "
             "did too much harm, to be taken for honest training",

@@ -60,7 +60,9 @@ class Measured:
 
         trial_length = _TRIAL * exact.median(lengths[players])
         scales = np.column_stack([trial_length / spans, np.zeros(len(spans))])
-        probes = Probes(base, [*public, *(sent.updates[at] for at in players.tolist())], scales, pots.shifts)
+        probes = Probes(
+            base, [*public, *(sent.updates[at] for at in players.tolist())], scales, pots.shifts, pots.absent
+        )
         trial = Grid(probes, np.eye(len(spans)), pots.spread(_TRIAL_SAMPLES), ("move",))
         moves = meter.cells([trial])[0][0] / UNIT
         factors = _MOVE / np.maximum(np.sqrt(exact.dots(moves, moves) / moves.shape[1]), _MOVE / _LONGEST)

@@ -12,6 +12,8 @@ from contrib.scoring_rules import SCORE_UNIT
 from fl_core.exact import Floats
 
 if TYPE_CHECKING:
+    from contrib.meter import Quantity
+    from contrib.pots import Pots
     from contrib.valuation import Valuer
 
 
@@ -36,6 +38,11 @@ class EvidenceRule(PayoutRule):
         from contrib.evidence.valuation import value
 
         return value
+
+    def asks(self, pots: "Pots") -> tuple["Quantity", ...]:
+        from contrib.meter import Swapped
+
+        return (Swapped(pots.partners),) if pots.blind_loss else ()
 
     def resolution(self, labels: Sequence[int]) -> str:
         from contrib.evidence.explanation import resolution

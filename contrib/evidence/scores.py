@@ -1,5 +1,7 @@
 """What a block records of an update."""
 
+from itertools import chain
+from operator import attrgetter
 from typing import Annotated
 
 from pydantic import Field
@@ -8,6 +10,7 @@ from contrib.evidence.findings import FOLDS, WIDTH, Findings
 from contrib.payout_rule import Score, Scores
 from contrib.scoring_rules import SCORE_UNIT
 
+_WHOLE = attrgetter(*Findings._fields)
 _View = Annotated[tuple[Score, ...], Field(min_length=WIDTH, max_length=WIDTH, fail_fast=True)]
 
 
@@ -34,8 +37,7 @@ class EvidenceScores(Scores):
 
     @property
     def row(self) -> list[int]:
-        whole = [getattr(self, name) for name in Findings._fields]
-        return [*whole, *(finding for view in self.without_folds for finding in view)]
+        return list(chain(_WHOLE(self), *self.without_folds))
 
     @property
     def has_diverged(self) -> bool:

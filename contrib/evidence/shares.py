@@ -13,7 +13,7 @@ from fl_core.exact import Floats
 
 # Each pair is the start and the end of a ramp.
 #: Of the evidence against par. A random direction can have the first.
-_BEYOND_LUCK = 0.1, 0.28
+BEYOND_LUCK = 0.1, 0.28
 #: Of the root of the resolution: how far a member's evidence is taken at face value.
 RESOLVED = 50, 350
 #: Of the strength: how surely an honest member would have shown something in its rounds.
@@ -77,7 +77,7 @@ def split(totals: Floats, counts: Floats) -> Split:
 
     # Where its rounds cannot tell, a member that looks honest is rated as an average one.
     against_par = np.maximum(ratio(found.evidence, found.par), 0)
-    shown = ramp(against_par, *_BEYOND_LUCK)
+    shown = ramp(against_par, *BEYOND_LUCK)
     like_training = ramp(effect, *_LIKE_TRAINING) * ramp(
         np.minimum(help_, (help_ + rescaled_help) / 2), *_HARMLESS
     )

@@ -9,11 +9,12 @@ import numpy as np
 from contrib.evidence import notes
 from contrib.evidence.findings import FOLDS, WIDTH, Findings, ramp, ratio
 from contrib.evidence.game import RIDGE, Moments, shapley
+from contrib.evidence.learning import Learning
 from contrib.evidence.notes import Notes
 from contrib.evidence.probes import Measured
 from contrib.evidence.scores import EvidenceScores
 from contrib.evidence.spot import book_values
-from contrib.meter import UNIT, Grid, Meter
+from contrib.meter import Grid, Meter
 from contrib.payout_rule import Tally
 from contrib.scoring_rules import SCORE_UNIT
 from contrib.valuation import RoundFacts
@@ -36,14 +37,8 @@ _TURN, _UNDOES = (0.15, 0.5), (0.5, 0.8)
 _HARMLESS = -3, -1
 #: Of the step's squared z-score. Each round is another chance of luck, so from round 3 the bar rises.
 _REAL_STEP, _RISE = (6, 9), 4
-_IMPROVED, _MUCH_IMPROVED = (0, 0.002), (0.2, 0.25)
-#: Of the summed loss below a blind model's. Luck gives the first less than once in a thousand times.
-_BEYOND_LUCK = 7, 10
-#: Training has diverged if the median update is over so many times the weights' length, while the loss is
-#: above that part of the first model's. Shorter weights count as `_LEAST_LENGTH` long.
-_BLOWN_UP, _LEAST_LENGTH = ((1, 0.95), (3, 0.8)), 3
-#: It has also diverged if the mean loss is this much above twice the first model's.
-_FAR_WORSE = 0.1
+#: Shorter weights count as this long, when the updates' length is held against theirs.
+_LEAST_LENGTH = 3
 _MOST_EFFECT, _MOST_HELP = 1.5, 3
 _OF_THE_ROUND = "par", "strength", "resolution", "real_step", "improved", "much_improved", "diverged"
 
@@ -71,18 +66,17 @@ class EvidenceValuation:
         return EvidenceScores(member=member, kept=kept, fedcm=fedcm, without_folds=folds, **named)
 
     def retotal(self, cells: Mapping[Grid, Ints]) -> Ints:
-        summed = self.facts.draw.pots.summed
-        first = summed(cells[self.first_model][0, 0]) if self.first_model else self.before.first_loss
-        return self._total(cells, first, summed(cells[self.facts.new_model][0, 0]))
+        pots = self.facts.draw.pots
+        first = pots.summed(cells[self.first_model][0, 0]) if self.first_model else self.before.first_loss
+        return self._total(cells, Learning.of(pots, first, cells[self.facts.new_model][:, 0]))
 
     def book_values(self, final: Tally) -> Mapping[Grid, Floats]:
         return book_values(self.facts, self.measured, self._rows, final, self.first_model)
 
     @cached_property
     def _rows(self) -> Ints:
-        return self._total(
-            self.measured.cells if self.measured else {}, self.before.first_loss, self.facts.loss
-        )
+        learning = Learning.of(self.facts.draw.pots, self.before.first_loss, self.facts.new_cells)
+        return self._total(self.measured.cells if self.measured else {}, learning)
 
     @cached_property
     def _members(self) -> dict[str, int]:
@@ -122,12 +116,12 @@ class EvidenceValuation:
         spread[:, draw.drawn] = columns
         return spread[:, draw.pots.spread(notes.SAMPLES)]
 
-    def _total(self, cells: Mapping[Grid, Ints], first_loss: int, loss: int) -> Ints:
+    def _total(self, cells: Mapping[Grid, Ints], learning: Learning) -> Ints:
         """[update, view and finding], in score units."""
         facts = self.facts
         rows = np.zeros((WIDTH, FOLDS + 1, len(facts.names)))
         if self.measured:
-            found = self._find(self.measured, cells, first_loss, loss)
+            found = self._find(self.measured, cells, learning)
             # An update that changes nothing has played the round, and has shown nothing.
             for name in _OF_THE_ROUND:
                 rows[Findings._fields.index(name)] = getattr(found, name)
@@ -135,17 +129,10 @@ class EvidenceValuation:
         rows[0] = facts.scored
         return exact.fixed(rows.T.reshape(len(facts.names), WIDTH * (FOLDS + 1)), SCORE_UNIT)
 
-    def _has_diverged(self, measured: Measured, first_loss: int, loss: int) -> bool:
-        length = exact.median(measured.lengths) / max(measured.base_length, _LEAST_LENGTH)
-        far_worse = loss > 2 * first_loss + _FAR_WORSE * UNIT * len(self.facts.draw.drawn)
-        return far_worse or any(length > times and loss > part * first_loss for times, part in _BLOWN_UP)
-
-    def _find(self, measured: Measured, cells: Mapping[Grid, Ints], first_loss: int, loss: int) -> Findings:
+    def _find(self, measured: Measured, cells: Mapping[Grid, Ints], learning: Learning) -> Findings:
         facts, draw = self.facts, self.facts.draw
-        fall, diverged = (
-            (first_loss - loss) / max(first_loss, 1),
-            self._has_diverged(measured, first_loss, loss),
-        )
+        reach = exact.median(measured.lengths) / max(measured.base_length, _LEAST_LENGTH)
+        diverged = learning.has_diverged(reach)
         samples, players, shifts = (
             len(draw.drawn),
             len(measured.players),
@@ -180,16 +167,11 @@ class EvidenceValuation:
             samples * np.square(np.maximum(step, 0)) - _RISE * exact.ln(max(facts.history.rounds, 1)),
             *_REAL_STEP,
         )
-        if draw.pots.blind_loss:  # the probes can miss what a model learns within a round or two
-            least = min(first_loss, draw.pots.blind_loss * UNIT * samples)
-            much = ramp((least - loss) / max(least, 1), *_MUCH_IMPROVED)
-            real_step = np.maximum(
-                real_step, np.minimum(much, ramp((least - loss) / UNIT * draw.pots.nats, *_BEYOND_LUCK))
-            )
 
         own_help = self._own_help(columns[-players:] / weights, folds)
         undoing = -np.maximum(_against_good(rescaled_help), _against_good(own_help))
-        progress = np.where(self._newcomers, 0, max(self.before.best_loss - loss, 0) / max(first_loss, 1))
+        fall = max(self.before.best_loss - learning.loss, 0) / max(learning.first, 1)
+        progress = np.where(self._newcomers, 0, fall)
 
         return Findings(
             rounds=np.ones(1),
@@ -204,9 +186,9 @@ class EvidenceValuation:
             rescaled_help=_against_peers(rescaled_help).clip(-_MOST_HELP, _MOST_HELP),
             progress=progress,
             undoing=progress * undoing,
-            real_step=real_step,
-            improved=ramp(fall, *_IMPROVED),
-            much_improved=ramp(fall, *_MUCH_IMPROVED),
+            real_step=np.maximum(real_step, learning.far_beyond_blind),
+            improved=learning.improved,
+            much_improved=learning.much_improved,
             diverged=np.array(float(diverged)),
         )
 

@@ -6,7 +6,7 @@ import pickle
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -100,7 +100,7 @@ class ClusterMeter:
         for pieces in _deal(grids, width * min(max(each, 1), _JOBS_A_WORKER)):
             packed, parts = (
                 self._pack(grids[pieces[0].grid].mixture),
-                [_cut(grids, piece) for piece in pieces],
+                [grids[piece.grid].part(piece.rows, piece.columns) for piece in pieces],
             )
             fields = [(part.mix, part.samples, part.quantities, part.wanted) for part in parts]
             job = _Measure(packed.digest, model.digest if model else None, fields)
@@ -155,12 +155,6 @@ def _deal(grids: Sequence[Grid], jobs: int) -> Iterator[list[_Piece]]:
             load += grid.size / count
     if job:
         yield job
-
-
-def _cut(grids: Sequence[Grid], piece: _Piece) -> Grid:
-    grid, rows, columns = grids[piece.grid], piece.rows, piece.columns
-    wanted = None if grid.wanted is None else grid.wanted[rows, columns]
-    return replace(grid, mix=grid.mix[rows], samples=grid.samples[columns], wanted=wanted)
 
 
 def _evaluator(workspace: Workspace) -> Evaluator:

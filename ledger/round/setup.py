@@ -68,7 +68,7 @@ class Setup:
         measures = (
             Measures(task.metric, validation.y) if task.metric and FORMATS[genesis.format].measures else None
         )
-        scoring = Scoring(rules.scoring, rules.aggregation, pots, chain.rule.valuer(rules.rounds), measures)
+        scoring = Scoring(rules.scoring, rules.aggregation, pots, chain.rule, rules.rounds, measures)
         return cls(module, spec, task, validation, scoring, Evaluator(module, task, validation, device))
 
 

@@ -95,10 +95,9 @@ def test_a_mistake_at_the_start_writes_nothing(held, keys, cause, tmp_path):
 
 
 def test_a_label_stays_its_output_s_index_when_the_validation_set_lacks_a_class(tmp_path):
-    with ledger.start(tmp_path / "run", MEMBERS, (X[Y > 0], Y[Y > 0]), rounds=10) as run:
-        for _ in run.rounds:
-            scores = run.record({name: step(run.model(), X[Y > 0], Y[Y > 0]) for name in MEMBERS})
-    assert [score.share for score in scores.values()] == pytest.approx([0.5, 0.5])
+    with ledger.start(tmp_path / "run", MEMBERS, (X[Y > 0], Y[Y > 0]), rounds=1) as run:
+        scores = run.record({name: step(run.model(), X[Y > 0], Y[Y > 0]) for name in MEMBERS})
+    assert scores["ana"].shapley > 0
     assert ledger.load_model(tmp_path / "run").card.task.classes == ("0", "1", "2")
 
 

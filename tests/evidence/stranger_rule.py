@@ -183,9 +183,10 @@ class Replay:
         self.by_pot = np.argsort(start.pots, kind="stable")
         self.drawn = uniform(start.seed, "prune 0", self.samples) < start.chance
         scored, measured = start.number % start.rules["scoring"]["every"] == 0, Measurements(blob)
-        self.loss = int(measured.take(self.samples).sum())
+        self.loss = int((losses := measured.take(self.samples)).sum())
         self.judge, self.confidence = measured.take(self.samples, kind="u1"), measured.take(self.samples)
         measured.take(int(metrics), self.samples)
+        self.skill = self.skill_of(measured.take(self.samples) - losses) if start.blind else 0
         self.read_notes(measured)
         self.bound_updates()
         self.players = [k for k, length in enumerate(self.length) if scored and length > 2**-60]
@@ -225,6 +226,12 @@ class Replay:
     def views(self):
         fold = np.argsort(self.by_pot) % 8
         return [fold != left_out for left_out in (None, *range(8))]
+
+    def skill_of(self, worse):
+        half, g = self.samples // 2, 2.0 * worse
+        for i, j in zip(self.by_pot[:half], self.by_pot[self.samples - half :], strict=True):
+            g[i] = g[j] = worse[i] + worse[j]
+        return g.sum() / math.sqrt(2 * total(g * g) + 4096 * self.samples)
 
     def read_notes(self, measured):
         width, self.first_gains = len(self.spread(2048)), {}
@@ -308,7 +315,11 @@ class Replay:
         progress = np.where(self.newcomer, 0, max(self.best - loss, 0) / max(first, 1))
         u = (self.p * self.s * self.length)[self.players] * self.per_length
         surprise = samples * np.square(max(together(moments, over(u, total(u))), 0))
-        least = min(first, self.start.blind * 2**20 * samples)
+        blind, sees, skilled = self.start.blind * 2**20 * samples, 1, 0
+        if blind:
+            sees = ramp(self.skill + 2.5 * ramp((blind - loss) / blind, -0.05, 0), 2.5, 3.5)
+            skilled = min(ramp(first / blind, 0.98, 1), ramp(self.skill, 5, 7))
+        least = min(first, blind)
         seeing = min(
             ramp((least - loss) / max(least, 1), 0.2, 0.25),
             ramp((least - loss) / 2**20 * self.start.k, 7, 10),
@@ -329,8 +340,8 @@ class Replay:
             "real_step": max(
                 ramp(surprise - 4 * float(DIGITS.ln(max(self.start.number - 1, 1))), 6, 9), seeing
             ),
-            "improved": ramp(fall, 0, 0.002),
-            "much_improved": ramp(fall, 0.2, 0.25),
+            "improved": max(min(ramp(fall, 0, 0.002), sees), skilled),
+            "much_improved": min(ramp(fall, 0.2, 0.25), sees),
             "diverged": diverged,
         }
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from torch import nn
 
+from contrib.evidence.rule import EvidenceRule
 from contrib.evidence.shares import split_of
-from contrib.evidence.valuation import value
 from contrib.pots import Pots
 from contrib.scoring import Scoring
 from contrib.scoring_rules import EvidenceScoring
@@ -100,7 +100,7 @@ def agreed(columns, counts, first=1, length=1):
     layout, pots = layout_of(nn.Linear(len(axes), 1, bias=False)), Pots(np.arange(2), np.arange(samples) % 2)
     base, *sent = (Weights.of(layout, np.zeros(0, int), 10 * axes[0] + length * x) for x in (0, *axes[1:]))
     history = replace(History.empty(samples), rounds=3, notes=notes)
-    ours = Scoring(EvidenceScoring(), AggregationRules(), pots, value).play(
+    ours = Scoring(EvidenceScoring(), AggregationRules(), pots, EvidenceRule(), 1).play(
         base, dict(zip(counts, sent, strict=True)), counts, history, bytes(32), worked.MadeUp(columns)
     )
     theirs = made_up(columns, counts, 4, notes, length)

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from contrib.evidence.valuation import value
+from contrib.evidence.rule import EvidenceRule
 from contrib.meter import UNIT
 from contrib.payout_rule import credit
 from contrib.pots import Pots
@@ -46,7 +46,7 @@ def play(columns, counts):
         Weights.of(layout, np.zeros(0, np.int64), 10 * axes[0] + step) for step in (0, *axes[1:])
     )
     pots, tally = Pots(np.arange(2), np.arange(samples) % 2), {}
-    scored = Scoring(EvidenceScoring(), AggregationRules(), pots, value).play(
+    scored = Scoring(EvidenceScoring(), AggregationRules(), pots, EvidenceRule(), 1).play(
         base, dict(zip(counts, updates, strict=True)), counts, History.empty(samples), SEED, MadeUp(columns)
     )
     credit(tally, scored.scores, counts)

@@ -113,7 +113,7 @@ class Wide(nn.Module):
 def a_round_of(module, samples):
     base = weights_of(module)
     mixture = merged(base, [shaken(base, 0), shaken(base, 1)]).mixture
-    probes = Probes(base, mixture.updates, mixture.scales, np.arange(3))
+    probes = Probes(base, mixture.updates, mixture.scales, np.arange(3), np.zeros(0, int))
     return [
         Grid(probes, np.eye(2), np.arange(samples), ("gain",)),
         Grid(mixture, np.tri(2) / 2, np.arange(samples), ("loss",)),

@@ -30,6 +30,7 @@ from tests.scoring.made_up import (
 from tests.scoring.models import MODELS, Bypass
 
 EVERYTHING = ("loss", "judge", "confidence", "margin")
+NONE = np.zeros(0, int)
 pytestmark = pytest.mark.filterwarnings("error:the fast evaluator disagrees")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -50,7 +51,7 @@ def grids_for(module, samples):
     wanted = rng.random((8, len(chosen))) < np.linspace(0, 1, 8)[:, None]
     shards = [Grid(parts, mix[at::2], chosen[at::2][: 3 - at], ("loss",)) for at in (0, 1)]
     scales = np.array([[0.5, 0], [0.2, 0], [0.1, 0]])
-    probes = Probes(base, result.mixture.updates, scales, np.array([0, 1, 0]))
+    probes = Probes(base, result.mixture.updates, scales, np.array([0, 1, 0]), NONE)
     short = [
         Grid(probes, np.eye(3), chosen[:4], ("move",)),
         Grid(probes, np.zeros((1, 3)), chosen, (Shift(0), Shift(1), "sharpening")),
@@ -212,7 +213,7 @@ def test_a_huge_update_does_not_touch_the_coalitions_without_it():
 def test_a_step_that_overflows_gains_nothing_and_a_long_one_is_capped():
     module, data = small_mlp(), samples_for((6,))
     base = weights_of(module)
-    probes = Probes(base, [moved(base, 3e38), shaken(base, 0, 100)], np.ones((2, 2)), np.arange(3))
+    probes = Probes(base, [moved(base, 3e38), shaken(base, 0, 100)], np.ones((2, 2)), np.arange(3), NONE)
     ((overflowing, long),) = evaluator_for(module, data).cells(
         [Grid(probes, np.eye(2), np.arange(60), ("gain",))]
     )[0]

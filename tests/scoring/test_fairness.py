@@ -58,3 +58,14 @@ def test_noisy_labels_are_paid_less_but_stay_paid_in_a_long_run(tmp_path):
     keys = {"partition": "nlss", "rounds": 100, "device": "cpu"}
     shares = np.array(list(train(tmp_path / "run", keys).accounts.shares().values()), float)
     assert 0.08 <= shares[-1] < shares[0]
+
+
+@pytest.mark.parametrize("name", ["no signal, 0.2% positives", "no signal, 40 uneven classes"])
+def test_learning_how_common_each_class_is_releases_nothing(name):
+    assert run(Trial(name, SEED)).paid.sum() == 0
+
+
+def test_members_with_different_classes_are_paid_though_the_loss_rises():
+    paid = run(Trial("clusters, sole holder", SEED)).paid
+    assert paid.sum() == pytest.approx(100)
+    assert paid.min() > 15

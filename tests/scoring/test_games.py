@@ -42,9 +42,7 @@ def value(updates, counts=None, label=0, history=None, meter=None, **rules):
     scoring = CoalitionScoring(**{"game": "loss"} | rules)
     pots = Pots(np.arange(3) * (scoring.game == "loss"), DATA.y)
     named = {str(at): update for at, update in enumerate(updates)}
-    result = Scoring(
-        scoring, AggregationRules(norm_bound=0), pots, rule_for(scoring, len(pots)).valuer(1)
-    ).play(
+    result = Scoring(scoring, AggregationRules(norm_bound=0), pots, rule_for(scoring, len(pots)), 1).play(
         BASE,
         named,
         dict(zip(named, counts or [10] * len(named), strict=True)),
