@@ -8,6 +8,7 @@ import ast
 import re
 from collections import Counter, defaultdict
 
+from tests.docs.pages import section
 from tests.running import ROOT
 
 #: The functions of these tests that take the name of the check which must be found.
@@ -48,5 +49,10 @@ def test_a_test_expects_each_check():
 
 
 def test_the_guide_lists_each_check_with_its_exit_status():
-    guide = (ROOT / "docs" / "auditing.md").read_text()
-    assert set(re.findall(r"^\| `([a-z-]+)` \| ([13]) \|", guide, re.MULTILINE)) == set(checks())
+    listed = {
+        (name, status)
+        for heading, status in (("Failed", "1"), ("Incomplete", "3"))
+        for cell in re.findall(r"(?m)^\| (`.*?) \|", section("auditing.md", heading))
+        for name in re.findall("`(.*?)`", cell)
+    }
+    assert listed == set(checks())

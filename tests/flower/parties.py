@@ -43,6 +43,9 @@ class Parties:
     def home(self, who):
         return Home(self.folder / f"home-{who}")
 
+    def data(self, name):
+        return self.folder / f"{name}.npz"
+
     def command(self, who, *arguments, status=0):
         with mock.patch.dict(os.environ, LEDGER_HOME=str(self.home(who).path)), chdir(self.folder):
             result = ledger(*arguments)
@@ -105,7 +108,7 @@ class Node:
         self.keyring, self.held, self.news, self.requests = parties.keyring(who), ExitStack(), [], []
         self.own = parties.own(who)
         self.client = Client(self.own, self.held, self.news.append)
-        data = parties.folder / f"{self.keyring.name if self.keyring.name in FOUNDERS else 'north'}.npz"
+        data = parties.data(self.keyring.name if self.keyring.name in FOUNDERS else "north")
         task = self.own.terms().task_spec()
         self.train = LocalTraining(self.client.chain.genesis, task, data, None, "cpu").train
         self.alter = lambda reply: [reply]

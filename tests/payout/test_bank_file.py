@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import shlex
 from datetime import date, timedelta
 from decimal import Decimal
 from importlib.resources import files
@@ -15,7 +14,7 @@ import xmlschema
 from sepaxml import SepaTransfer
 
 from tests.payout.ledgers import NAMES, finished, made_up
-from tests.running import ROOT, ledger
+from tests.running import ledger
 
 PAYER = "DE89370400440532013000"
 IBANS = [
@@ -255,13 +254,3 @@ def test_the_options_are_checked(run, bank):
     )
     assert "in the past" in bank(run, "--period", 1, "--pay-on", "2001-01-01").err
     assert "--payer-iban is for --format pain.001" in ledger("payout", run, "--payer-iban", PAYER).err
-
-
-def test_the_manual_works_as_typed(tmp_path, monkeypatch):
-    manual = (ROOT / "docs" / "payouts.md").read_text().replace("\\\n", "")
-    monkeypatch.chdir(tmp_path)
-    finished(tmp_path / "run", ["client-1", "client-2", "client-3"], currency="EUR", period=2)
-    (tmp_path / "payees.csv").write_text(re.search("id,name,iban[^`]*", manual)[0])
-    commands = [shlex.split(line, comments=True) for line in re.findall("(?m)^ledger (.*)", manual)]
-    assert [ledger(*command, "--level", "chain").status for command in commands] == [0] * 6
-    assert texts((tmp_path / "period-2.xml").read_text(), "GrpHdr/CtrlSum") == ["5000.00"]

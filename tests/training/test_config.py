@@ -13,7 +13,7 @@ from fl_core.rules import AggregationRules
 from ledger.chain.run_rules import PRESETS
 from ledger.coordinator.config import RULE_KEYS, read_toml
 from ledger.simulation.config import Config, make_config
-from tests.running import ROOT, ledger
+from tests.running import ledger
 
 KEYS = {*Config.model_fields, *RULE_KEYS, "out"} - {"rules"}
 OWN = {"client": {"a": "a.csv"}, "validation": "v.csv"}
@@ -98,7 +98,5 @@ def test_init_writes_a_file_that_works_and_never_replaces_one(tmp_path):
     assert (ledger("init", path).status, path.read_text()) == (2, "mine")
 
 
-def test_each_flag_is_a_key_and_each_key_is_documented():
+def test_each_flag_is_a_key():
     assert {option.name for option in train.params} - KEYS <= {"config", "resume", "seal", "verbose", "help"}
-    manual = (ROOT / "docs/training.md").read_text()
-    assert [key for key in sorted(KEYS) if not re.search(rf"`\[?{key}\b", manual)] == []
