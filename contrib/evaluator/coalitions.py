@@ -11,6 +11,7 @@ from contrib.evaluator.limits import Limits
 from contrib.evaluator.program import Program, State
 from contrib.evaluator.sharing import SharedLayer
 from contrib.evaluator.stack import build_stack
+from contrib.meter import Probes
 from fl_core.aggregation import Mixture
 from fl_core.exact import Floats, Ints
 from fl_core.modules import send, upload
@@ -33,7 +34,9 @@ class Coalitions:
             if spec.kind == "integer"
         }
         self._mixable = program.vectorisable and bool(mixture.updates) and self._stack.device == self._device
-        self._shared = SharedLayer.of(program, self._stack, inputs, limits.shared) if self._mixable else None
+        # Each probe has an update to itself, so probes have no work to share.
+        shares = self._mixable and not isinstance(mixture, Probes)
+        self._shared = SharedLayer.of(program, self._stack, inputs, limits.shared) if shares else None
         self._step = limits.step * (2 if self._shared else 1)
         if inputs.is_cuda:
             self._batch = max(self._step // program.width, 1)
@@ -55,12 +58,11 @@ class Coalitions:
         else:
             at_once, outputs = self._rows_at_once(min(width, self._batch)), []
             shards = max(at_once // rows, 1)
-            for weights, own in zip(self._weights(mix).split(shards), chosen.split(shards), strict=True):
-                batches = [self._given(part) for part in own.split(self._batch, 1)]
-                for part in weights.split(at_once, 1):
-                    outputs.append(
-                        self._together(part.flatten(0, 1), (self._spread(part, x) for x in batches))
-                    )
+            for at in range(0, len(mix), shards):
+                batches = [self._given(part) for part in chosen[at : at + shards].split(self._batch, 1)]
+                for start in range(0, rows, at_once):
+                    part = mix[at : at + shards, start : start + at_once]
+                    outputs.append(self._together(np.concatenate(part), (self._spread(part, x) for x in batches)))
         return torch.cat(outputs).view(*mix.shape[:2], width, -1)
 
     def scattered(self, mix: Floats, counts: Ints, samples: Ints) -> Tensor:
@@ -80,7 +82,7 @@ class Coalitions:
             padded = samples[starts[rows, None] + np.minimum(np.arange(width), counts[rows, None] - 1)]
             weights, parts = self._weights(mix[rows]), send(padded, self._device).split(self._batch, 1)
             take = partial(self._shared.mix_each, weights) if self._shared else self._inputs.__getitem__
-            results.append(self._together(weights, map(take, parts)).flatten(0, 1))
+            results.append(self._together(mix[rows], map(take, parts)).flatten(0, 1))
             places[rows], done = done + width * np.arange(alike), done + padded.size
         cells = np.arange(len(samples)) + np.repeat(places - starts, counts)
         return torch.cat(results).index_select(0, send(cells, self._device))
@@ -126,24 +128,32 @@ class Coalitions:
         """For [shard, sample] indices: the inputs, or the shared layer's outputs."""
         return self._shared.take(chosen) if self._shared else self._inputs[chosen]
 
-    def _spread(self, weights: Tensor, given: Tensor) -> Tensor:
+    def _spread(self, mix: Floats, given: Tensor) -> Tensor:
         """Each coalition's own inputs, or one lot that they all take."""
         if self._shared:
-            return (weights @ given.flatten(2)).view(-1, *given.shape[2:])
-        return given if len(given) == 1 else given.repeat_interleave(weights.shape[1], 0)
+            return (self._weights(mix) @ given.flatten(2)).view(-1, *given.shape[2:])
+        return given if len(given) == 1 else given.repeat_interleave(mix.shape[1], 0)
 
-    def _together(self, weights: Tensor, batches: Iterable[Tensor]) -> Tensor:
-        """Many coalitions in each call, their weights mixed by one matrix product."""
+    def _together(self, mix: Floats, batches: Iterable[Tensor]) -> Tensor:
+        """Many coalitions in each call."""
         program, shared = self._program, self._shared
-        state = program.fold(program.split(weights @ self._mixed, shared.later if shared else None))
+        state = program.fold(program.split(self._vectors(mix), shared.later if shared else None))
 
         def run(one: State, x: Tensor) -> Tensor:
             return (program.run if shared else self._run)(one | self._integers, x)
 
         each, alike = torch.vmap(run), torch.vmap(run, (0, None))
         return torch.cat(
-            [each(state, x) if len(x) == len(weights) else alike(state, x[0]) for x in batches], 1
+            [each(state, x) if len(x) == len(mix) else alike(state, x[0]) for x in batches], 1
         )
+
+    def _vectors(self, mix: Floats) -> Tensor:
+        """A product with the whole stack would take time in the square of the members, for probes."""
+        if np.count_nonzero(mix, axis=1).max() > 1:
+            return self._weights(mix) @ self._mixed
+        own = self._mixed.index_select(0, send(1 + np.abs(mix).argmax(1), self._device))
+        factors = send(mix.sum(1, keepdims=True), self._device).to(own.dtype)
+        return torch.addcmul(self._mixed[0], own, factors, out=own)
 
     @cached_property
     def _mixed(self) -> Tensor:
