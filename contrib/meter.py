@@ -86,6 +86,8 @@ class Probes(Mixture):
     pots: Ints
     #: Those of a position's outputs that slopes leave out.
     absent: Ints
+    #: Whether the change is the outputs' derivative along the step, which one backward pass gives for all.
+    first_order: bool = False
 
 
 @dataclass(frozen=True, eq=False)

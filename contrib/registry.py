@@ -7,10 +7,10 @@ from pydantic import Discriminator, Tag
 from contrib.evidence.scores import EvidenceScores
 from contrib.merit.scores import MeritScores
 from contrib.payout_rule import PayoutRule
-from contrib.scoring_rules import CoalitionScoring, ScoringRules
+from contrib.scoring_rules import AnyScoring, CoalitionScoring
 
 
-def rule_for(scoring: ScoringRules, pots: int) -> PayoutRule:
+def rule_for(scoring: AnyScoring, pots: int) -> PayoutRule:
     """Only that rule is loaded, so an auditor need not read the others."""
     if isinstance(scoring, CoalitionScoring):
         from contrib.merit.rule import MeritRule
@@ -18,7 +18,7 @@ def rule_for(scoring: ScoringRules, pots: int) -> PayoutRule:
         return MeritRule(scoring, pots)
     from contrib.evidence.rule import EvidenceRule
 
-    return EvidenceRule()
+    return EvidenceRule(scoring.first_order)
 
 
 def _recorded_by(scores: Any) -> str:

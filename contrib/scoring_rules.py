@@ -57,6 +57,8 @@ class ScoringRules(Record):
 
 class EvidenceScoring(ScoringRules):
     game: Literal["evidence"] = "evidence"
+    #: Whether the probes are derivatives. The model decides it.
+    first_order: bool = False
 
     @model_validator(mode="after")
     def _pruning_suits_the_game(self) -> Self:

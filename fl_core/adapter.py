@@ -30,10 +30,7 @@ class Adapter(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         spec = vars(self)["_data_spec"]
-        if isinstance(spec.inputs, Tokens) and spec.kind != "language-model":
-            outputs = self._by_length(x)
-        else:
-            outputs = self.raw(x)
+        outputs = self._by_length(x) if _is_cut(spec) else self.raw(x)
         return _flattened(outputs, spec.kind, spec.outputs)
 
     def raw(self, x: Tensor) -> Tensor:
@@ -43,14 +40,9 @@ class Adapter(nn.Module):
 
     def _by_length(self, x: Tensor) -> Tensor:
         """Padding costs as much as a word, and most texts are much shorter than the longest."""
-        lengths, order = (x >= 0).sum(1).clamp(min=1).sort(descending=True, stable=True)
-        longest, at, parts = lengths.tolist(), 0, []
-        at_once = _TOKENS_AT_ONCE[x.device.type]
-        while at < len(x):
-            rows = order[at : at + max(at_once // longest[at], 1)]
-            parts.append(self.raw(x[rows, : longest[at]]))
-            at += len(rows)
-        return torch.cat(parts)[order.argsort()]
+        runs = _of_like_length(x)
+        outputs = torch.cat([self.raw(x[rows, :longest]) for rows, longest in runs])
+        return outputs[torch.cat([rows for rows, _ in runs]).argsort()]
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode
@@ -67,6 +59,28 @@ class Adapter(nn.Module):
 def own_module(module: nn.Module) -> nn.Module:
     """The model as its author wrote it."""
     return module._adapted if isinstance(module, Adapter) else module
+
+
+def runs_of(module: nn.Module, x: Tensor) -> list[Tensor]:
+    """The rows of `x`, in runs that each go through the model in one call, and in their own order."""
+    if isinstance(module, Adapter) and _is_cut(vars(module)["_data_spec"]):
+        return [rows for rows, _ in _of_like_length(x)]
+    return [torch.arange(len(x), device=x.device)]
+
+
+def _is_cut(spec: DataSpec) -> bool:
+    return isinstance(spec.inputs, Tokens) and spec.kind != "language-model"
+
+
+def _of_like_length(x: Tensor) -> list[tuple[Tensor, int]]:
+    """Runs of rows, each with the length of its longest text."""
+    lengths, order = (x >= 0).sum(1).clamp(min=1).sort(descending=True, stable=True)
+    longest, at, runs = lengths.tolist(), 0, []
+    while at < len(x):
+        rows = order[at : at + max(_TOKENS_AT_ONCE[x.device.type] // longest[at], 1)]
+        runs.append((rows, longest[at]))
+        at += len(rows)
+    return runs
 
 
 def inputs_of(spec: DataSpec, x: Tensor) -> Tensor | dict[str, Tensor]:

@@ -12,7 +12,7 @@ from fl_core.exact import Floats, Ints
 #: Outputs beyond the first are measured in float64; beyond the second they count as not finite.
 LARGE, UNBOUNDED = 64.0, 2.0**30
 #: A gap in the outputs can move a cross-entropy or a margin by twice as much, and each side has its own gap.
-_GAP = TOLERANCE["loss"] / UNIT / 4
+GAP = TOLERANCE["loss"] / UNIT / 4
 _SAMPLES = 4
 
 
@@ -55,6 +55,6 @@ class CheckedCoalitions:
             unused = ~(reach <= LARGE)
         else:
             unused = ~(reach <= UNBOUNDED) & ~(expected.abs().amax(-1) <= UNBOUNDED)
-        close = (found - expected).abs().amax(-1) <= _GAP + reach / UNBOUNDED  # float64 rounds too
+        close = (found - expected).abs().amax(-1) <= GAP + reach / UNBOUNDED  # float64 rounds too
         if not (unused | close).all():
             raise Disagreement

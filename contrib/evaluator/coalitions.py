@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from contrib.evaluator.limits import Limits
+from contrib.evaluator.operators import linear
 from contrib.evaluator.program import Program, State
 from contrib.evaluator.sharing import SharedLayer
 from contrib.evaluator.stack import build_stack
@@ -62,7 +63,9 @@ class Coalitions:
                 batches = [self._given(part) for part in chosen[at : at + shards].split(self._batch, 1)]
                 for start in range(0, rows, at_once):
                     part = mix[at : at + shards, start : start + at_once]
-                    outputs.append(self._together(np.concatenate(part), (self._spread(part, x) for x in batches)))
+                    outputs.append(
+                        self._together(np.concatenate(part), (self._spread(part, x) for x in batches))
+                    )
         return torch.cat(outputs).view(*mix.shape[:2], width, -1)
 
     def scattered(self, mix: Floats, counts: Ints, samples: Ints) -> Tensor:
@@ -113,7 +116,7 @@ class Coalitions:
         first = self._program.first
         x = x.to(self._program.dtype, copy=True)  # a model may write to its input
         if first:
-            x = torch.addmm(state[first.bias], first.features(x), state[first.weight].T)
+            x = linear(first.features(x), state[first.weight], state[first.bias])
         return self._program.run(state, x)
 
     def _weights(self, mix: Floats) -> Tensor:
@@ -143,9 +146,7 @@ class Coalitions:
             return (program.run if shared else self._run)(one | self._integers, x)
 
         each, alike = torch.vmap(run), torch.vmap(run, (0, None))
-        return torch.cat(
-            [each(state, x) if len(x) == len(mix) else alike(state, x[0]) for x in batches], 1
-        )
+        return torch.cat([each(state, x) if len(x) == len(mix) else alike(state, x[0]) for x in batches], 1)
 
     def _vectors(self, mix: Floats) -> Tensor:
         """A product with the whole stack would take time in the square of the members, for probes."""

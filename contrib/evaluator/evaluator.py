@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -24,6 +23,7 @@ from torch import Tensor, nn
 from contrib.evaluator.batching import batches, row_runs
 from contrib.evaluator.checking import LARGE, UNBOUNDED, CheckedCoalitions, Disagreement
 from contrib.evaluator.coalitions import Coalitions
+from contrib.evaluator.first_order import FirstOrder
 from contrib.evaluator.limits import Limits, limits_of
 from contrib.evaluator.plain import PlainCoalitions
 from contrib.evaluator.program import Program, plain_program
@@ -44,6 +44,8 @@ _Result = TypeVar("_Result")
 _Loaded = CheckedCoalitions | PlainCoalitions
 
 _SENTINELS = 16
+#: The samples in one backward pass, which holds every layer's outputs.
+_BACKWARDS = {"cpu": 32, "cuda": 256}
 #: By then a batch is one sample on any card.
 _MOST_HALVINGS = 20
 
@@ -62,6 +64,8 @@ class Evaluator:
         except torch.OutOfMemoryError as error:
             raise too_small(device, "hold the validation set") from error
         self._programs: dict[torch.dtype, Program] = {}
+        self._modules: dict[torch.dtype, nn.Module] = {}
+        self._derived: dict[torch.dtype, FirstOrder] = {}
         self._loaded: dict[torch.dtype, _Loaded] = {}
         #: Those of the loaded mixtures, once they are worked out.
         self._known_shifts: dict[torch.dtype, Tensor] = {}
@@ -92,7 +96,6 @@ class Evaluator:
         return self._read([replace(grid, wanted=wanted)], torch.float64)[0][:-1]
 
     def ratios(self, mixture: Mixture, model: Weights) -> Ints:
-        self.rest()  # these are a round's last measurements
         return self._within_memory(lambda: layer_ratios(mixture, model, self._device))
 
     def _choose_precision(self, model: Mixture) -> None:
@@ -139,11 +142,12 @@ class Evaluator:
     def rest(self) -> None:
         """Give up the memory that a round's cells took, so that training can use it."""
         self._unload()
-        vars(self).pop("_plain_module", None)
+        self._modules.clear()
 
     def _unload(self) -> None:
         self._loaded.clear()
         self._known_shifts.clear()
+        self._derived.clear()
 
     def _limits(self, dtype: torch.dtype) -> Limits:
         return limits_of(self._device, dtype, self._halvings)
@@ -154,6 +158,11 @@ class Evaluator:
         queued: list[Tensor] = []
         with torch.inference_mode(), true_float32():
             for mixture, alike in itertools.groupby(grids, lambda grid: grid.mixture):
+                if isinstance(mixture, Probes) and mixture.first_order:
+                    rows = max(min(most, _BACKWARDS[self._device.type] >> self._halvings), 1)
+                    with torch.inference_mode(False), torch.no_grad():
+                        queued += [self._derive(mixture, dtype).read(grid, rows) for grid in alike]
+                    continue
                 coalitions, own = self._load(mixture, dtype), list(alike)
                 coalitions.expect(np.concatenate([grid.samples_used for grid in own]))
                 if len(self._y) > held:
@@ -250,15 +259,27 @@ class Evaluator:
         if dtype not in self._loaded or self._loaded[dtype].mixture is not mixture:
             self._loaded.pop(dtype, None)
             self._known_shifts.pop(dtype, None)
-            plain = PlainCoalitions(self._plain_module, mixture, self._x, max(256 >> self._halvings, 1))
+            plain = PlainCoalitions(
+                self._copy(torch.float64), mixture, self._x, max(256 >> self._halvings, 1)
+            )
             self._loaded[dtype] = (
                 plain if self._plain_only else CheckedCoalitions(self._fast(mixture, dtype), plain)
             )
         return self._loaded[dtype]
 
-    @cached_property
-    def _plain_module(self) -> nn.Module:
-        return copy.deepcopy(self._module).to(self._device, torch.float64).eval()
+    def _derive(self, probes: Probes, dtype: torch.dtype) -> FirstOrder:
+        if dtype not in self._derived or self._derived[dtype].mixture is not probes:
+            self._derived.pop(dtype, None)
+            fast, plain = None if self._plain_only else self._copy(dtype), self._copy(torch.float64)
+            self._derived[dtype] = FirstOrder(fast, plain, probes, self._task, self._x, self._y)
+        return self._derived[dtype]
+
+    def _copy(self, dtype: torch.dtype) -> nn.Module:
+        """Of the module, for whoever loads weights into it."""
+        if dtype not in self._modules:
+            with torch.inference_mode(False):
+                self._modules[dtype] = copy.deepcopy(self._module).to(self._device, dtype).eval()
+        return self._modules[dtype]
 
     def _fast(self, mixture: Mixture, dtype: torch.dtype) -> Coalitions:
         if dtype not in self._programs:

@@ -1,6 +1,7 @@
 """From outputs to the quantities that a grid asks for."""
 
-import numpy as np
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from fl_core.tasks import Task
 #: Both relative to 1 + the largest output. A margin under the first is a tie, and so judged wrong; float32
 #: does not decide a margin under the second.
 _TIE, _NEAR_TIE = 2.0**-30, 2.0**-16
+#: A sample with a smaller slope says little of how far a step moves its outputs.
+_LEAST_SLOPE = 2.0**-6
 
 
 def read_models(task: Task, outputs: Tensor, labels: Tensor, samples: Ints, grid: Grid) -> Tensor:
@@ -73,28 +76,43 @@ def _dice(task: Task, classes: Tensor, targets: Tensor) -> Tensor:
     return torch.where(present > 0, (2 * both / either.clamp(min=1)).sum(-1) / present.clamp(min=1), 1)
 
 
-def slope_of(task: Task, base: Tensor, targets: Tensor, probes: Probes) -> Tensor:
-    """[1, sample, output], as if the model had no output for a label that no sample has."""
+def slope_of(task: Task, targets: Tensor, probes: Probes, base: Tensor) -> Tensor:
+    """[sample, output], as if the model had no output for a label that no sample has."""
     if len(probes.absent):
         base = task.by_position(base).index_fill(-1, send(probes.absent, base.device), -UNBOUNDED).flatten(-2)
-    return task.slope(base[None], targets)
+    return task.slope(base[None], targets)[0]
+
+
+def summarise_base(task: Task, base: Tensor, slope: Tensor, probes: Probes) -> Tensor:
+    """[row, sample]: the largest output, the slope's size, the sharpening, and each shift."""
+    pots = send(probes.pots, base.device)
+    raised = pots == torch.arange(int(probes.pots.max()) + 1, device=base.device)[:, None]
+    shifts = raised.to(base.dtype) @ task.by_position(slope).sum(-2)[:, : len(pots)].T
+    rows = base.abs().amax(-1), slope.abs().sum(-1), (slope * base).sum(-1) * NUDGE
+    return torch.cat([torch.stack(rows), shifts * NUDGE])
 
 
 def read_probes(task: Task, outputs: Tensor, base: Tensor, targets: Tensor, grid: Grid) -> Tensor:
     """As `read_models`. `base` has the base's outputs on the same samples."""
     assert isinstance(grid.mixture, Probes)
-    pots = grid.mixture.pots
-    reach = torch.maximum(outputs.abs().amax(-1), base.abs().amax(-1))
-    slope, change = slope_of(task, base, targets, grid.mixture), outputs - base
-    by_class, readings = task.by_position(slope).sum(-2), []
-    for quantity in grid.quantities:
-        if isinstance(quantity, Shift):
-            value = by_class[..., send(np.flatnonzero(pots == quantity.pot), base.device)].sum(-1) * NUDGE
-        elif quantity == "sharpening":
-            value = (slope * base).sum(-1) * NUDGE
-        elif quantity == "move":
-            value = task.by_position(change).abs().amax(-1).mean(-1)
-        else:
-            value = (slope * change).sum(-1)
-        readings.append((torch.where(reach <= UNBOUNDED, value, 0).clamp(-MAX_GAIN, MAX_GAIN) * UNIT).round())
-    return torch.stack([*readings, ~(reach <= LARGE)]).int()
+    slope, change = slope_of(task, targets, grid.mixture, base), outputs - base
+    summary = summarise_base(task, base, slope, grid.mixture)
+    reach = torch.maximum(outputs.abs().amax(-1), summary[0])
+    moves = task.by_position(change).abs().amax(-1).mean(-1) if "move" in grid.quantities else None
+    return _probed((slope * change).sum(-1), moves, summary, reach, grid)
+
+
+def read_rates(gains: Tensor, summary: Tensor, grid: Grid) -> Tensor:
+    """The same from [direction, sample] gains to first order, and what `summarise_base` gave."""
+    moves = gains.abs() / summary[1].clamp(min=_LEAST_SLOPE)
+    return _probed(gains, moves, summary, torch.where(gains.isfinite(), summary[0], torch.inf), grid)
+
+
+def _probed(gains: Tensor, moves: Tensor | None, summary: Tensor, reach: Tensor, grid: Grid) -> Tensor:
+    named = {"gain": gains, "move": moves, "sharpening": summary[2]}
+    rows = [
+        summary[3 + each.pot] if isinstance(each, Shift) else named[str(each)] for each in grid.quantities
+    ]
+    values = torch.stack([cast(Tensor, row).expand_as(gains) for row in rows])
+    readings = (torch.where(reach <= UNBOUNDED, values, 0).clamp(-MAX_GAIN, MAX_GAIN) * UNIT).round()
+    return torch.cat([readings, ~(reach <= LARGE)[None]]).int()

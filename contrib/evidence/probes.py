@@ -43,7 +43,7 @@ class Measured:
     cells: Mapping[Grid, Ints]
 
     @classmethod
-    def of(cls, facts: RoundFacts, meter: Meter) -> Self | None:
+    def of(cls, facts: RoundFacts, meter: Meter, first_order: bool) -> Self | None:
         """None if no update changes anything."""
         sent, pots = facts.aggregate.mixture, facts.draw.pots
         lengths = np.sqrt(exact.total(facts.aggregate.squares))
@@ -60,9 +60,8 @@ class Measured:
 
         trial_length = _TRIAL * exact.median(lengths[players])
         scales = np.column_stack([trial_length / spans, np.zeros(len(spans))])
-        probes = Probes(
-            base, [*public, *(sent.updates[at] for at in players.tolist())], scales, pots.shifts, pots.absent
-        )
+        towards = [*public, *(sent.updates[at] for at in players.tolist())]
+        probes = Probes(base, towards, scales, pots.shifts, pots.absent, first_order)
         trial = Grid(probes, np.eye(len(spans)), pots.spread(_TRIAL_SAMPLES), ("move",))
         moves = meter.cells([trial])[0][0] / UNIT
         factors = _MOVE / np.maximum(np.sqrt(exact.dots(moves, moves) / moves.shape[1]), _MOVE / _LONGEST)

@@ -1,6 +1,7 @@
 """The rule as a ledger sees it."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 
 class EvidenceRule(PayoutRule):
+    def __init__(self, first_order: bool = False) -> None:
+        self._first_order = first_order
+
     def fits(self, scores: Scores) -> bool:
         return isinstance(scores, EvidenceScores)
 
@@ -37,7 +41,7 @@ class EvidenceRule(PayoutRule):
     def valuer(self, planned_rounds: int) -> "Valuer":
         from contrib.evidence.valuation import value
 
-        return value
+        return partial(value, first_order=self._first_order)
 
     def asks(self, pots: "Pots") -> tuple["Quantity", ...]:
         from contrib.meter import Swapped

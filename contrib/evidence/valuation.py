@@ -201,7 +201,7 @@ class EvidenceValuation:
         return means * float(np.sqrt(len(noted)))
 
 
-def value(facts: RoundFacts, meter: Meter) -> EvidenceValuation:
+def value(facts: RoundFacts, meter: Meter, first_order: bool) -> EvidenceValuation:
     history, kept = facts.history, min(len(facts.draw.drawn), notes.SAMPLES)
     if history.rounds:
         first_model, before = None, Notes.decode(history.notes or b"", len(history.tally), kept)
@@ -211,7 +211,8 @@ def value(facts: RoundFacts, meter: Meter) -> EvidenceValuation:
         )
         loss = facts.draw.pots.summed(meter.cells([first_model])[0][0, 0])
         before = Notes(loss, loss, np.zeros((0, kept), np.int8))
-    return EvidenceValuation(facts, Measured.of(facts, meter) if facts.scored else None, before, first_model)
+    measured = Measured.of(facts, meter, first_order) if facts.scored else None
+    return EvidenceValuation(facts, measured, before, first_model)
 
 
 def _scaled(columns: Floats, samples: int | None = None) -> tuple[Floats, Floats]:

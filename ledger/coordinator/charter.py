@@ -29,7 +29,7 @@ from ledger.chain.keys import sha256
 from ledger.chain.run_rules import Rules
 from ledger.chain.task_file import MAX_TASK_BYTES, SALT_BYTES, encode_task
 from ledger.coordinator.config import RunConfig, check_schedule
-from ledger.coordinator.defaults import suited_rules, with_loss, with_source
+from ledger.coordinator.defaults import suited_rules, with_loss, with_probes, with_source
 from ledger.coordinator.previous import Previous
 from ledger.round.setup import pots_of
 
@@ -130,7 +130,7 @@ class Charter:
                     shape=self.data.inputs.shape,
                     label_shape=self.data.label_shape,
                 ),
-                rules=self.rules,
+                rules=with_probes(self.rules, self.module, self.validation),
                 commitment=commitment,
                 witnesses=self.witnesses,
             )

@@ -89,6 +89,7 @@ class Coordinator:
             opening, self.model(), history, sent, absent, secret, statements.commitment(following)
         )
         outcome = play_round(self.setup.scoring, inputs, self._meter)
+        self.setup.evaluator.rest()
         self._writer.append(outcome.block, outcome.blobs)
         self._catch_up()
         return outcome.block

@@ -4,8 +4,11 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
+from contrib.evaluator.derivatives import suits
+from contrib.scoring_rules import EvidenceScoring
 from fl_core import pretrained
 from fl_core.adapter import own_module
 from fl_core.errors import InputError
@@ -20,6 +23,7 @@ from ledger.coordinator.config import RunConfig
 
 #: Image models that, like those for text, lose what they know at the rate that suits a convolutional one.
 _ATTENDING = ("vit", "deit", "swin", "dino", "beit", "eva", "convnext")
+_TRIED_SAMPLES = 3
 
 
 def with_source(data: DataSpec, config: RunConfig) -> DataSpec:
@@ -89,6 +93,14 @@ def suited_rules(rules: Rules, model: str | ModelFile, data: DataSpec) -> Rules:
     return rules.model_copy(
         update={"training": validated(type(training), usual | said), "aggregation": aggregation}
     )
+
+
+def with_probes(rules: Rules, module: nn.Module, validation: Samples) -> Rules:
+    """To first order where the model allows it, since all updates then share one backward pass."""
+    if not isinstance(rules.scoring, EvidenceScoring):
+        return rules
+    first_order = suits(module, torch.tensor(validation.x[:_TRIED_SAMPLES]))
+    return rules.model_copy(update={"scoring": rules.scoring.model_copy(update={"first_order": first_order})})
 
 
 def _changed(data: DataSpec, **fields: Any) -> DataSpec:

@@ -20,6 +20,8 @@ from ledger.chain.run_rules import Rules
 from ledger.round.setup import Setup
 
 _PROBE_BATCHES, _PROBE_COALITIONS, _PROBE_SAMPLES = 8, 8, 128
+#: The new model's pass, and one forwards and backwards for all the probes.
+_FIRST_ORDER_PASSES = 4
 #: Hashing, storing and aggregating, for each byte of an update.
 _SECONDS_A_BYTE = 6e-9
 
@@ -64,6 +66,8 @@ def seconds_a_round(
     scoring = _timed(lambda: setup.evaluator.cells([grid])) / grid.size
     setup.evaluator.rest()
     cells = cells_a_round(rules.scoring, len(counts), len(setup.validation))
+    if isinstance(rules.scoring, EvidenceScoring) and rules.scoring.first_order:
+        cells = _FIRST_ORDER_PASSES * len(setup.validation)
     return training * sum(counts) + scoring * cells + _SECONDS_A_BYTE * len(counts) * len(base.data)
 
 

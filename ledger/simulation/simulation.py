@@ -39,6 +39,8 @@ from ledger.storage.locate import open_source
 from ledger.storage.source import walk
 
 _DIGESTS = "data digests"
+#: The rules that the model decides.
+_DECIDED = {"scoring": {"first_order"}}
 #: A run is long if its updates, or the samples that it trains on, come to more than this.
 _LONG_BYTES, _LONG_SAMPLES = 10**8, 10**5
 
@@ -155,8 +157,12 @@ class Simulation:
         for name, digest in self._digests().items():
             if began.get(name, digest) != digest:
                 raise InputError(f"the data of {name} is not that with which this run began")
-        ours = sha256(charter.validation.encode()), tuple(charter.members), charter.rules
-        if ours != (genesis.validation.digest, genesis.members, genesis.rules):
+        ours = (
+            sha256(charter.validation.encode()),
+            tuple(charter.members),
+            charter.rules.model_dump(exclude=_DECIDED),
+        )
+        if ours != (genesis.validation.digest, genesis.members, genesis.rules.model_dump(exclude=_DECIDED)):
             raise InputError("the data, the clients or the rules are not those with which this run began")
         return coordinators.resume(
             folder, self._settings, None if isinstance(charter.model, str) else charter.model
@@ -171,7 +177,7 @@ class Simulation:
         usual = [sum(counts.values()) // len(counts)] * self._places
         trainer, data = self._trainer_of(coordinator), self._placed[max(counts, key=counts.__getitem__)]
         return forecast.seconds_a_round(
-            coordinator.setup, self.charter.rules, coordinator.model(), trainer, data, usual
+            coordinator.setup, coordinator.chain.genesis.rules, coordinator.model(), trainer, data, usual
         )
 
     def enrol(self, coordinator: Coordinator) -> None:

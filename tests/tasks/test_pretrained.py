@@ -227,3 +227,7 @@ def test_minilm_from_the_hub_needs_no_glue(tmp_path):
     assert (
         transformers.pipeline("text-classification", str(tmp_path / "tuned"))("a cow")[0]["label"] == "animal"
     )
+
+
+def test_adapters_are_scored_to_first_order(runs):
+    assert [case for case in CASES if genesis_of(runs[case]).rules.scoring.first_order] == ["bert", "gpt2"]
