@@ -51,9 +51,12 @@ def state_dict(weights: Weights, device: torch.device) -> dict[str, Tensor]:
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
-    """A tensor that the caller only reads: on the CPU it shares the array's memory."""
+    """A tensor that the caller only reads: on the CPU it shares the array's memory.
+
+    It does not wait for a card. CUDA has taken its own copy of memory that is not pinned when this returns.
+    """
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch has no read-only tensors
-        return torch.from_numpy(array).to(device)
+        return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def send(array: NDArray[Any], device: torch.device) -> Tensor:

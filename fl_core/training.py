@@ -64,7 +64,7 @@ class Trainer:
         for _ in range(rules.epochs):
             # Drawn on the host, so that the order does not depend on whether the card had room for the data.
             for batch in torch.randperm(len(y)).to(x.device, non_blocking=True).tensor_split(batches):
-                gradients = self._gradients(x[batch].to(self._device), y[batch].to(self._device))
+                gradients = self._gradients(*(part.index_select(0, batch).to(self._device) for part in data))
                 with torch.no_grad():
                     if start:
                         drift = torch._foreach_sub(self._parameters, start)

@@ -17,7 +17,7 @@ from fl_core.aggregation import Mixture
 from fl_core.exact import Floats, Ints
 from fl_core.modules import send, upload
 
-_LEAST_CPU_BATCH = 128
+_LEAST_CPU_BATCH = 32
 #: Up to this many samples, one convolutional model alone would leave a GPU waiting for launches.
 _FEW = 512
 

@@ -278,7 +278,9 @@ class Evaluator:
         """Of the module, for whoever loads weights into it."""
         if dtype not in self._modules:
             with torch.inference_mode(False):
-                self._modules[dtype] = copy.deepcopy(self._module).to(self._device, dtype).eval()
+                self._modules[dtype] = (
+                    copy.deepcopy(self._module).to(self._device, dtype, non_blocking=True).eval()
+                )
         return self._modules[dtype]
 
     def _fast(self, mixture: Mixture, dtype: torch.dtype) -> Coalitions:

@@ -22,7 +22,7 @@ from fl_core.adapter import own_module
 from fl_core.weights import Layout
 
 #: Operations whose result nothing else holds, so that it may be overwritten.
-_FRESH = (torch.conv2d, unrolled_convolution, functional.linear, operator.add)
+_FRESH = (torch.conv2d, unrolled_convolution, functional.linear, halving_pool, operator.add)
 
 
 def rewritten_program(module: nn.Module, layout: Layout, probe: Tensor) -> Program:
@@ -187,6 +187,8 @@ class _Rewriter:
             node.op == "call_function" and node.target in (torch.relu, functional.relu)
         ):
             self._relu(node)
+        elif type(module) is nn.MaxPool2d:
+            self._replace(node, self._pooled(node, *node.all_input_nodes))
 
     def _convolution(self, node: fx.Node, module: nn.Conv2d, own: dict[str, str]) -> None:
         weight, bias = own["weight"], own.get("bias")

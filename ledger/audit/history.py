@@ -21,7 +21,7 @@ def history(source: Source) -> Iterator[dict[str, Any]]:
             continue
         figures, shares = round_figures(chain, block), chain.accounts.shares()
         row = {name: figures[name] for name in ("round", "loss", "accuracy")} | figures["measures"]
-        row |= metrics_from_loss(chain.genesis.task.kind, row["loss"])
+        row |= metrics_from_loss(chain.genesis.task, row["loss"])
         scored = chain.genesis.rules.scoring.scores(block.round)
         members = [
             (

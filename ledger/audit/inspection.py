@@ -10,10 +10,10 @@ import numpy as np
 
 from contrib.meter import UNIT
 from fl_core.errors import InputError
-from fl_core.preprocessing import TaskKind
+from fl_core.preprocessing import DataSpec
 from ledger.audit.verdict import describe
 from ledger.chain import keys
-from ledger.chain.blocks import Block, Round
+from ledger.chain.blocks import Block, Round, TaskOutline
 from ledger.chain.state import Chain
 from ledger.round.snapshots import read_snapshot
 from ledger.storage.outputs import Output
@@ -58,11 +58,13 @@ def round_figures(chain: Chain, block: Round) -> dict[str, Any]:
     }
 
 
-def metrics_from_loss(kind: TaskKind, loss: float) -> dict[str, float]:
+def metrics_from_loss(task: DataSpec | TaskOutline, loss: float) -> dict[str, float]:
     """The task's usual metric, if the mean loss gives it: `rmse` or `perplexity`."""
-    if kind == "regression":
+    if task.own_loss:
+        return {}
+    if task.kind == "regression":
         return {"rmse": math.sqrt(loss)}
-    if kind in ("next-word", "language-model"):
+    if task.kind in ("next-word", "language-model"):
         return {"perplexity": math.exp(min(loss, _MOST_LOG_PERPLEXITY))}
     return {}
 

@@ -27,7 +27,7 @@ class Dispute(NamedTuple):
         place = "its countersignature" if self.block is None else f"block {self.block}"
         return (
             f"{self.member} objects, in {place}, that it sent an update for round {self.round}, which lists "
-            f"it as absent. That concerns about {money.written(self.amount_minor)} {money.unit}."
+            f"it as absent. That concerns about {money.grouped(self.amount_minor)} {money.unit}."
         )
 
 

@@ -98,6 +98,7 @@ class TaskOutline(Record):
     kind: TaskKind
     outputs: int = Field(ge=1, le=MAX_OUTPUTS)
     pot_count: int = Field(ge=1, le=MAX_POTS)
+    own_loss: bool = optional(False)
 
     @property
     def pot_names(self) -> list[str]:

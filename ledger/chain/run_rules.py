@@ -36,6 +36,10 @@ class PayoutRules(Record):
         """An amount with the currency's decimal places."""
         return f"{Decimal(minor).scaleb(-self.exponent):f}"
 
+    def grouped(self, minor: int) -> str:
+        """The same for people, with thousands separators."""
+        return f"{Decimal(self.written(minor)):,f}"
+
 
 class Rules(Record):
     rounds: int = Field(10, ge=1, le=MAX_ROUNDS)

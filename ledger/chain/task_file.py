@@ -13,9 +13,8 @@ MAX_TASK_BYTES = 2**25
 def encode_task(task: TaskSpec, salt: bytes) -> tuple[TaskOutline, bytes]:
     """Without a secret salt, anyone could test a guess at the content against the published digest."""
     data = pack({"salt": salt, "task": task.model_dump()})
-    return TaskOutline(
-        digest=sha256(data), kind=task.kind, outputs=task.outputs, pot_count=task.pot_count
-    ), data
+    said = {name: getattr(task, name) for name in TaskOutline.model_fields.keys() - {"digest"}}
+    return TaskOutline(digest=sha256(data), **said), data
 
 
 def decode_task(genesis: Genesis, data: bytes | None) -> TaskSpec:

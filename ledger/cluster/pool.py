@@ -25,16 +25,13 @@ from fl_core.tensorfile import Bytes
 from ledger.chain.state import Chain
 from ledger.cluster import worker
 from ledger.cluster.shipping import Shipping
+from ledger.extras import needing
 from ledger.storage.blobs import read_blobs
 from ledger.storage.source import Source
 
-try:
+with needing("cluster"):
     import distributed
     from distributed.comm.core import CommClosedError
-except ModuleNotFoundError as error:
-    raise InputError(
-        '--cluster needs Dask; install the extra, in a clone with: pip install ".[cluster]"'
-    ) from error
 
 _Result = TypeVar("_Result")
 

@@ -23,12 +23,12 @@ def standing(own: Participation, chain: Chain) -> list[tuple[str, str]]:
             ("key", fingerprint(seat.key)),
             ("samples", str(seat.samples)),
             ("share", f"{float(chain.accounts.shares().get(name, 0)):.2%}, by the recorded scores"),
-            ("owed so far", f"{money.written(chain.accounts.paid.get(name, 0))} {money.unit}"),
+            ("owed so far", f"{money.grouped(chain.accounts.paid.get(name, 0))} {money.unit}"),
             ("rounds missed", str(seat.absences)),
         ]
         if chain.sealed:
             owed = next((one.amount for one in chain.accounts.closing()[0] if one.member == name), 0)
-            lines.append(("owed in all", f"{money.written(owed)} {money.unit}"))
+            lines.append(("owed in all", f"{money.grouped(owed)} {money.unit}"))
     for number in range(1, chain.rounds + 1):
         if (path := own.unrecorded(number)).exists():
             lines.append(("not recorded", f"your update for round {number}, {path}"))

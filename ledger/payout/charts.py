@@ -128,7 +128,7 @@ def quality(report: Report) -> Plot:
     if kind == "classification":
         lines["Validation accuracy"] = [each.accuracy for each in history]
     for each in history:
-        for name, value in metrics_from_loss(kind, each.loss).items():
+        for name, value in metrics_from_loss(report.genesis.task, each.loss).items():
             lines.setdefault(f"Validation {'RMSE' if name == 'rmse' else name}", []).append(value)
     lines = lines or {"Validation loss": [each.loss for each in history]}
     series = [Series(label, _INK, values, dashes) for dashes, (label, values) in enumerate(lines.items())]

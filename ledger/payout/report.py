@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
 from statistics import median_high
@@ -292,9 +291,4 @@ class Report:
         return {payee.id: payee for payee in self.payees}
 
     def amount(self, minor: int) -> str:
-        return grouped(self.money, minor)
-
-
-def grouped(money: PayoutRules, minor: int) -> str:
-    """An amount for people, with thousands separators."""
-    return f"{Decimal(money.written(minor)):,f}"
+        return self.money.grouped(minor)

@@ -10,7 +10,7 @@ from ledger.audit.verdict import DIVERGED, SIMULATED
 from ledger.chain.blocks import Genesis, TaskOutline
 from ledger.chain.formats import rule_of
 from ledger.chain.run_rules import Rules
-from ledger.payout.report import Period, Report, Standing, grouped
+from ledger.payout.report import Period, Report, Standing
 
 _FEDCM = (
     "Members are paid by FedCM: how far each update of a scored round points along the model's step, with "
@@ -54,7 +54,7 @@ CHANGES = {
 
 def budget_in_words(rules: Rules) -> str:
     money = rules.payout
-    return f"{grouped(money, money.budget_minor)} {money.unit} over {rules.rounds} rounds"
+    return f"{money.grouped(money.budget_minor)} {money.unit} over {rules.rounds} rounds"
 
 
 def rule_in_words(genesis: Genesis) -> str:
@@ -121,10 +121,10 @@ def quality(spec: DataSpec | TaskOutline, accuracy: float, loss: float, measures
 
 
 def _usual_quality(spec: DataSpec | TaskOutline, accuracy: float, loss: float) -> str:
-    usual = metrics_from_loss(spec.kind, loss)
-    if isinstance(spec, TaskOutline) and spec.kind == "regression":  # its units are in the task's blob
-        return f"RMSE {usual['rmse']:.4g} standard deviations, {accuracy:.1%} judged right"
-    if isinstance(spec, DataSpec) and spec.target:
+    usual = metrics_from_loss(spec, loss)
+    if "rmse" in usual and isinstance(spec, TaskOutline):  # its units are in the task's blob
+        return f"RMSE {usual['rmse']:.4g} on the training scale, {accuracy:.1%} judged right"
+    if "rmse" in usual and isinstance(spec, DataSpec) and spec.target:
         spread = float(spec.target.scale.spread)
         within = float(spec.target.within) * spread
         return f"RMSE {usual['rmse'] * spread:.4g}, {accuracy:.1%} within {within:.3g}"

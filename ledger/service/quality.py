@@ -14,13 +14,13 @@ class Metric(NamedTuple):
 
 def metrics_of(view: View, round_number: int) -> list[Metric]:
     """The first is the task's own."""
-    figures, kind = view.log.outlines[view.log.heights[round_number]], view.report.genesis.task.kind
+    figures, task = view.log.outlines[view.log.heights[round_number]], view.report.genesis.task
     loss, accuracy, measures = figures["loss"], figures["accuracy"], figures["measures"]
     found = [Metric(title, f"{measures[name]:.3f}") for name, title in MEASURES.items() if name in measures]
     found += [
-        Metric("RMSE", f"{value:.3f} SD") if name == "rmse" else Metric(name, f"{value:.5g}")
-        for name, value in metrics_from_loss(kind, loss).items()
+        Metric("RMSE", f"{value:.3f}") if name == "rmse" else Metric(name, f"{value:.5g}")
+        for name, value in metrics_from_loss(task, loss).items()
     ]
-    if kind in ("classification", "next-word"):
+    if task.kind in ("classification", "next-word"):
         found.append(Metric("accuracy", f"{accuracy:.1%}"))
     return [*found, Metric("loss", f"{loss:.3f}")]

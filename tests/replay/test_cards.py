@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from contrib.meter import Grid, Probes
+from contrib.scorer import Scorer
 from fl_core.aggregation import Mixture
 from fl_core.devices import choose_device
 from fl_core.errors import InputError
@@ -156,3 +157,17 @@ def test_a_card_that_is_too_small_to_train_says_so():
         trainer = Trainer(module, Classification(3), TrainingRules(), CUDA)
         with pytest.raises(InputError, match=r"train this model.*--device cpu"):
             trainer.train(weights_of(module), trainer.place(data), 0)
+
+
+def test_more_members_make_scoring_wait_for_the_card_no_more_often(monkeypatch):
+    def waits(members):
+        base, counted = weights_of(module := small_mlp()), []
+        updates = {str(at): shaken(base, at) for at in range(members)}
+        with cards(Card()):
+            scorer = Scorer(module, Classification(3), samples_for((6,)), 2, device="cuda")
+            scorer.play(updates, dict.fromkeys(updates, 10))
+            monkeypatch.setattr("tests.standin._Driver.wait", lambda _, why: counted.append(why))
+            scorer.play(updates, dict.fromkeys(updates, 10))
+        return len(counted)
+
+    assert 0 < waits(12) == waits(3) < 16
