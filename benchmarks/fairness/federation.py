@@ -13,6 +13,7 @@ from torch.nn.utils import parameters_to_vector
 
 from contrib.payout_rule import Account
 from contrib.scorer import Scorer
+from contrib.scoring_rules import EvidenceScoring
 from fl_core.admission import find_defect
 from fl_core.aggregation import Aggregate
 from fl_core.exact import Floats
@@ -75,6 +76,7 @@ class Federation:
     #: Who trains the model before round 1, if anyone.
     pretrainer: Member | None = None
     aggregation: AggregationRules = field(default_factory=AggregationRules)
+    first_order: bool = False
 
     def with_first(self, **changes: object) -> "Federation":
         """Member 0 is the odd one out."""
@@ -124,7 +126,7 @@ def play(federation: Federation, seed: int, *, keep_rounds: bool = False) -> Pla
         federation.task,
         federation.samples,
         federation.rounds,
-        None,
+        EvidenceScoring(first_order=federation.first_order),
         federation.aggregation,
         seed=seed,
     )

@@ -1,7 +1,4 @@
-"""A fourth set, made after the last change to the rule.
-
-Whoever changes the rule after seeing these results must write another set.
-"""
+"""A fourth set, with classes of very different sizes. The rule was not tuned on it."""
 
 from dataclasses import replace
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.fairness import fourth_set, second_set, third_set
+from benchmarks.fairness import fifth_set, fourth_set, second_set, third_set
 from benchmarks.fairness.cases import CASES, Case
 from benchmarks.fairness.conduct import WITH_DATA, WITHOUT_DATA
 from benchmarks.fairness.settings import SETTINGS
@@ -95,8 +95,8 @@ class Report:
         self._cases(second_set.CASES)
         self._grid("The second set: honest members", second_set.SETTINGS, _HONEST)
         self._grid("The second set: percent of the budget", second_set.SETTINGS, _HELD_OUT)
-        self._cases(third_set.CASES)
-        self._cases(fourth_set.CASES)
+        for later in (third_set, fourth_set, fifth_set):
+            self._cases(later.CASES)
 
     def _cases(self, cases: Mapping[str, Case]) -> None:
         results = run_all(

@@ -1,4 +1,4 @@
-"""A third set. After it had been run, rare classes were given a shift each."""
+"""A third set, of small tables. The release of the budget was tuned on its cases with no signal."""
 
 from dataclasses import replace
 

@@ -15,7 +15,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks.fairness import fourth_set, second_set, third_set
+from benchmarks.fairness import fifth_set, fourth_set, second_set, third_set
 from benchmarks.fairness.cases import CASES
 from benchmarks.fairness.conduct import WITH_DATA, WITHOUT_DATA, tampers
 from benchmarks.fairness.federation import Federation, play
@@ -25,6 +25,7 @@ from contrib.payout_rule import Account
 from fl_core.exact import Floats
 from fl_core.rules import AggregationRules
 
+_CASES = CASES | second_set.CASES | third_set.CASES | fourth_set.CASES | fifth_set.CASES
 CONDUCT = {**WITHOUT_DATA, **WITH_DATA, **second_set.CONDUCT} | {
     kind: tampers(kind) for kind in ("scale", "quit", "sabotage")
 }
@@ -40,7 +41,7 @@ class Trial(NamedTuple):
     plain: bool = False
 
     def federation(self) -> Federation:
-        if case := (CASES | second_set.CASES | third_set.CASES | fourth_set.CASES).get(self.name):
+        if case := _CASES.get(self.name):
             return case.make()
         federation = (SETTINGS | second_set.SETTINGS)[self.name]()
         if self.conduct:
@@ -66,7 +67,7 @@ def run(trial: Trial, keep: Path | None = None) -> Result:
     path = keep / quote(" ".join(map(str, trial)), safe=" ,") if keep else None
     if path and path.exists():
         return pickle.loads(path.read_bytes())
-    case = (CASES | second_set.CASES | third_set.CASES | fourth_set.CASES).get(trial.name)
+    case = _CASES.get(trial.name)
     with torch.random.fork_rng([]):
         torch.manual_seed(trial.seed)
         federation = trial.federation()

@@ -13,8 +13,8 @@ class Format(NamedTuple):
     games: tuple[str, ...]
     #: How genesis holds the task.
     task: type[TaskSpec | TaskOutline]
-    #: Once it is released, the keys of each record in their order, under the key or the block type that
-    #: holds the record. A field that is added to a record later is then no part of this format.
+    #: The keys of each record in their order, under the key or the block type that holds the record. None
+    #: for the newest format, which has every field. Whoever adds a field first lists that format's here.
     keys: Mapping[str, str] | None = None
     #: Whether a member can object to an absence.
     objections: bool = True
