@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from contrib.evaluator.evaluator import Evaluator
-from contrib.meter import Grid, Meter, Quantity
+from contrib.meter import Grid, Meter, Probes, Quantity
 from fl_core.aggregation import Mixture
 from fl_core.devices import choose_device
 from fl_core.exact import Bools, Floats, Ints
@@ -144,6 +144,8 @@ def _deal(grids: Sequence[Grid], jobs: int) -> Iterator[list[_Piece]]:
         count = max(round(grid.size / share), 1) if grid.size else 0
         # Cutting between coalitions builds each model once. Too few of them would share out unevenly.
         by_rows = rows >= 8 * count or (count and rows % count == 0)
+        if isinstance(grid.mixture, Probes) and grid.mixture.first_order:  # all rows share a sample's pass
+            by_rows = False
         for part in range(count := min(count, rows if by_rows else columns)):
             length = rows if by_rows else columns
             span, everything = slice(length * part // count, length * (part + 1) // count), slice(None)
