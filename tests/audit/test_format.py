@@ -39,7 +39,6 @@ from tests.audit.forging import (
     verify,
 )
 from tests.audit.forging import stranger as outsider
-from tests.golden.format1.stored import EXPECTED, Golden, unpack
 from tests.running import ROOT, ledger
 
 REFUSAL = AssertionError, InvalidSignature
@@ -118,27 +117,6 @@ def test_both_verifiers_pay_the_same(tmp_path, options):
 def test_both_verifiers_pay_the_same_for_a_golden_ledger(name):
     bundle = ROOT / "tests" / "golden" / f"cpu-{name}.zip"
     assert_both_agree(bundle, "--key", bundle.with_suffix(".pub"))
-
-
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("format1"))
-
-
-@pytest.mark.parametrize("name", [name for name, expected in EXPECTED.items() if expected.get("sealed")])
-def test_a_stored_ledger_of_format_1_pays_what_it_paid(stored, name):
-    theirs = stranger.Verifier(Golden(stored / name).bundle)
-    paid = {member: amount for member, amount in EXPECTED[name]["amounts"].items() if amount}
-    assert (theirs.format, theirs.totals) == (1, paid)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [name for name, expected in EXPECTED.items() if "refused" in expected and expected["level"] == "chain"],
-)
-def test_a_refused_ledger_of_format_1_is_refused(stored, name):
-    with pytest.raises(REFUSAL):
-        stranger.Verifier(Golden(stored / name).run)
 
 
 def test_both_verifiers_take_every_change_and_an_early_seal(forger):

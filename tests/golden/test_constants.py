@@ -1,28 +1,43 @@
-"""The format-1 ledgers bite: with any constant of its rule changed, one of them no longer holds."""
+"""The stored ledgers bite: with any constant of a format's rule changed, one of them no longer holds."""
 
 import pkgutil
 import sys
+from decimal import Decimal
 from functools import cache
 from importlib import import_module
+from typing import NamedTuple
 
 import pytest
 
-from contrib import merit
-from tests.golden.format1.stored import EXPECTED, Golden, unpack
+from contrib import evidence, merit
+from tests.golden.stored import FORMAT_1, FORMAT_2, Archives, Golden
 from tests.running import seeded_subset
 
-#: Every module of format 1's rule and arithmetic.
-MODULES = (
-    *(module.name for module in pkgutil.walk_packages(merit.__path__, "contrib.merit.")),
-    *("contrib.dpvs", "contrib.fedcm", "contrib.meter", "contrib.pots", "contrib.scoring_rules"),
-    *("contrib.payout_rule", "contrib.evaluator.evaluator", "contrib.evaluator.readings"),
-    *(
-        "fl_core.aggregation",
-        "fl_core.exact",
-        "fl_core.tasks",
-        "ledger.chain.accounts",
-        "ledger.chain.roster",
+
+def modules_of(package):
+    return [module.name for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
+
+
+#: Every module of the rule and the arithmetic that each format brought.
+MODULES = {
+    FORMAT_1: (
+        *modules_of(merit),
+        *("contrib.dpvs", "contrib.fedcm", "contrib.meter", "contrib.pots", "contrib.scoring_rules"),
+        *("contrib.payout_rule", "contrib.evaluator.evaluator", "contrib.evaluator.readings"),
+        *("fl_core.aggregation", "fl_core.exact", "fl_core.tasks"),
+        *("ledger.chain.accounts", "ledger.chain.roster"),
     ),
+    FORMAT_2: (*modules_of(evidence), "contrib.metrics", "fl_core.server_optimisers"),
+}
+#: Format 2 brought these into format 1's modules.
+LATER = (
+    "MAX_GAIN",
+    "NUDGE",
+    "TOLERANCE.gain",
+    "TOLERANCE.dice",
+    "TOLERANCE.predicted",
+    "_MOST_LABELS",
+    "IGNORED",
 )
 EXEMPT = {
     "_AT_ONCE": "how many values are handled at a time, which changes no result",
@@ -32,61 +47,76 @@ EXEMPT = {
     "LARGE": "the same",
     "_SENTINELS": "the same",
     "TOLERANCE.judge": "a judge bit is 0 or UNIT, so any smaller tolerance is as good as none",
-    "MAX_GAIN": "format 1 measures no gains",
-    "NUDGE": "the same",
-    "TOLERANCE.gain": "the same",
+    "_LEAST_SENSITIVITY": "which cells a spot audit prefers",
+    "_HELP_TO_FORFEIT": "the same",
+    "_UNSEEN": "which sentence explains a share",
     "MAX_INVITED": "a limit on size, which only a ledger of a thousand members would meet",
     "MAX_MEMBERS": "the same",
 }
 PACKAGES = ("cli", "contrib", "fl_core", "ledger")
 
 
-def is_number(value):
-    return type(value) in (int, float)
+class Constant(NamedTuple):
+    archives: Archives
+    module: str
+    name: str
+    #: The keys or indices that lead to it, if it is an entry of a table.
+    place: tuple
+
+    @property
+    def label(self):
+        return ".".join(map(str, (self.name, *self.place)))
+
+
+def places(value):
+    if type(value) in (int, float, Decimal):
+        yield ()
+    elif type(value) in (dict, tuple):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from ((key, *rest) for rest in places(value[key]))
 
 
 def discover():
     """Each number and each entry of a table of numbers, once, under the first module that has it."""
     found = {}
-    for module in MODULES:
-        for name, value in vars(import_module(module)).items():
-            if is_number(value):
-                found.setdefault((name, id(value)), (module, name, None))
-            elif isinstance(value, dict) and name.isupper():
-                for key in (key for key in value if is_number(value[key])):
-                    found.setdefault((name, id(value), key), (module, name, key))
+    for archives, modules in MODULES.items():
+        for module in modules:
+            for name, value in vars(import_module(module)).items():
+                for place in places(value) if name.isupper() else ():
+                    constant = Constant(archives, module, name, place)
+                    constant = constant._replace(archives=FORMAT_2) if constant.label in LATER else constant
+                    found.setdefault((name, id(value), place), constant)
     return list(found.values())
-
-
-def label(constant):
-    return ".".join(filter(None, constant[1:]))
 
 
 CONSTANTS = discover()
 
 
-def changed(value):
+def changed(value, place):
     """The next integer, if float64 can tell the two apart; otherwise a quarter more."""
-    return value + 1 if isinstance(value, int) and value < 2**53 else type(value)(value * 1.25)
+    if not place:
+        return value + 1 if isinstance(value, int) and value < 2**53 else type(value)(value * 5 / 4)
+    key, *rest = place
+    new = changed(value[key], rest)
+    return value | {key: new} if isinstance(value, dict) else (*value[:key], new, *value[key + 1 :])
 
 
-def change(patch, module, name, key):
-    value = getattr(sys.modules[module], name)
-    if key is not None:
-        patch.setitem(value, key, changed(value[key]))
-        return
+def change(patch, constant):
+    value = getattr(sys.modules[constant.module], constant.name)
     for loaded, holder in list(sys.modules.items()):
-        if loaded.partition(".")[0] in PACKAGES and vars(holder).get(name) is value:
-            patch.setattr(holder, name, changed(value))
+        if loaded.partition(".")[0] in PACKAGES and vars(holder).get(constant.name) is value:
+            patch.setattr(holder, constant.name, changed(value, constant.place))
 
 
 @pytest.fixture(scope="module")
 def goldens(tmp_path_factory):
-    """The small ones first."""
-    stored = unpack(tmp_path_factory.mktemp("format1"))
-    return sorted(
-        (Golden(stored / name) for name in EXPECTED),
-        key=lambda golden: sum(path.stat().st_size for path in golden.run.rglob("*") if path.is_file()),
+    """From a format's archives to its ledgers, the small ones first."""
+
+    def size(golden):
+        return sum(path.stat().st_size for path in golden.run.rglob("*") if path.is_file())
+
+    return cache(
+        lambda archives: sorted(archives.unpack(tmp_path_factory.mktemp("stored")).values(), key=size)
     )
 
 
@@ -102,20 +132,23 @@ def holds(golden):
     return True
 
 
+def cases(archives):
+    own = [each for each in CONSTANTS if each.archives is archives and each.label not in EXEMPT]
+    return seeded_subset(own, 2 if archives is FORMAT_1 else 0)
+
+
 @pytest.mark.parametrize(
-    "constant",
-    seeded_subset([constant for constant in CONSTANTS if label(constant) not in EXEMPT], 2),
-    ids=label,
+    "constant", [*cases(FORMAT_1), *cases(FORMAT_2)], ids=lambda constant: constant.label
 )
 def test_changing_it_breaks_a_stored_ledger(goldens, constant):
-    for golden in goldens:
+    for golden in goldens(constant.archives):
         check_unchanged(golden)
         with pytest.MonkeyPatch.context() as patch:
-            change(patch, *constant)
+            change(patch, constant)
             if not holds(golden):
                 return
     pytest.fail("every stored ledger still holds")
 
 
 def test_each_exemption_names_a_constant():
-    assert EXEMPT.keys() <= set(map(label, CONSTANTS))
+    assert EXEMPT.keys() <= {constant.label for constant in CONSTANTS}

@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from ledger.payout.edition import edition
-from tests.golden.format1.stored import Golden, unpack
+from tests.golden.stored import FORMAT_1
 from tests.payout.ledgers import finished, made_up
 from tests.running import ledger, python
 
@@ -286,7 +286,7 @@ FIRST_RELEASE_EDITS = {
 
 @pytest.fixture(scope="module")
 def first_release(tmp_path_factory):
-    return Golden(unpack(tmp_path_factory.mktemp("stored"), "runs") / "default")
+    return FORMAT_1.unpack(tmp_path_factory.mktemp("stored"), "runs")["default"]
 
 
 @pytest.mark.parametrize("edit", [None, *FIRST_RELEASE_EDITS])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.golden.format1.stored import Golden, unpack
+from tests.golden.stored import FORMAT_1
 from tests.service.serving import get, serving
 
 
@@ -14,7 +14,7 @@ from tests.service.serving import get, serving
     ],
 )
 def test_every_page_of_a_format_1_ledger_is_shown(tmp_path, group):
-    ledgers = [each for each in map(Golden, unpack(tmp_path, group).iterdir()) if "amounts" in each.expected]
+    ledgers = [each for each in FORMAT_1.unpack(tmp_path, group).values() if "amounts" in each.expected]
     assert ledgers
     for golden in ledgers:
         with serving(golden.run) as service:
