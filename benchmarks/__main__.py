@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import torch
 
-from benchmarks import chain, cluster, contests, evaluator, scoring, service, system
+from benchmarks import chain, cluster, commands, contests, evaluator, scoring, service, system
 from benchmarks.workloads import Workloads
 
 _PARTS = {
@@ -20,6 +20,7 @@ _PARTS = {
     "scale": system.scale,
     "audit": system.audit,
     "memory": system.memory,
+    "commands": lambda _loads, _models: commands.run(),
     "chain": lambda _loads, _models: chain.run(),
     "cluster": lambda _loads, _models: cluster.run(),
     "service": lambda _loads, _models: service.run(),

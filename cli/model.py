@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shlex
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +134,7 @@ def metrics(source: str, tensorboard: Path | None, output: Output | None) -> Non
 def _write_csv(rows: list[dict[str, Any]], output: Output | None) -> None:
     from ledger.payout.formats.csv import as_text
 
-    writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(name for row in rows for name in row)))
-    writer.writeheader()
-    writer.writerows({k: as_text(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows)
+    header, writer = list(dict.fromkeys(chain.from_iterable(rows))), csv.writer(text := io.StringIO())
+    writer.writerow(header)
+    writer.writerows([as_text(v) if isinstance(v, str) else v for v in map(row.get, header)] for row in rows)
     printing.write(text.getvalue().encode(errors="surrogateescape"), output)

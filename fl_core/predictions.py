@@ -1,8 +1,10 @@
 """What a model's outputs say of new samples."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -31,33 +33,37 @@ class Predictor:
 
     def predictions(self, names: list[str], x: Tensor, outputs: Tensor) -> Iterator[Prediction]:
         """From one batch's inputs and its [sample, output]."""
-        for name, given, own in zip(names, x.cpu(), outputs.cpu(), strict=True):
-            yield self._of(name, given, own.view(self._spec.positions, -1).double())
-
-    def _of(self, name: str, x: Tensor, outputs: Tensor) -> Prediction:
         spec = self._spec
+        outputs = outputs.cpu().double().view(len(names), spec.positions, -1)
         if spec.target:
-            return Prediction(name, float(f"{spec.target.scale.undo(outputs.numpy())[0, 0]:.8g}"), None)
+            values = spec.target.scale.undo(outputs.numpy())[:, 0, 0].tolist()
+            return (Prediction(name, float(f"{y:.8g}"), None) for name, y in zip(names, values, strict=True))
         if spec.kind == "custom":
-            values = {f"output {at}": round(value, 4) for at, value in enumerate(outputs[0].tolist())}
-            return Prediction(name, float(f"{outputs[0, 0]:.8g}"), None, values)
+            return map(_own_outputs, names, outputs[:, 0].tolist())
         if spec.kind == "next-word":
-            return self._next_word(name, outputs[0].softmax(-1))
+            return map(self._next_word, names, outputs[:, 0].softmax(-1))
         if spec.kind == "language-model":
-            length = int((x > 0 if isinstance(spec.inputs, Words) else x >= 0).sum())
-            return self._next_word(name, outputs[length - 1].softmax(-1))
-        chances = outputs.sigmoid() if spec.kind == "multi-label" else outputs.softmax(-1)
+            lengths = (x > 0 if isinstance(spec.inputs, Words) else x >= 0).sum(1).cpu()
+            return map(self._next_word, names, outputs[range(len(names)), lengths - 1].softmax(-1))
+        return self._classes(names, outputs)
+
+    def _classes(self, names: list[str], outputs: Tensor) -> Iterator[Prediction]:
+        """`outputs` is [sample, position, class]."""
+        spec, best = self._spec, outputs.argmax(-1)
         if spec.kind == "multi-label":
-            found, confidence = (chances[0] > 0.5).nonzero(), chances.maximum(1 - chances).prod()
+            chances = outputs.sigmoid()
+            found, confidence = chances[:, 0] > 0.5, chances.maximum(1 - chances)[:, 0].prod(-1)
         else:
-            found, confidence = chances.argmax(-1).unique(), chances.amax(-1).mean()
-        prediction = "; ".join(spec.classes[at] for at in found.flatten().tolist())
-        means = zip(spec.classes, chances.mean(0).tolist(), strict=True)
-        probabilities = {label: round(chance, 4) for label, chance in means}
-        mask = None
-        if spec.kind == "segmentation":
-            mask = drawn(spec, chances.argmax(-1).view(spec.label_shape).numpy())
-        return Prediction(name, prediction, round(float(confidence), 4), probabilities, mask)
+            chances = outputs.softmax(-1)
+            found = torch.zeros_like(chances[:, 0]).scatter_(1, best, 1)
+            confidence = chances.amax(-1).mean(-1)
+        rows = zip(names, found.tolist(), _rounded(confidence), _rounded(chances.mean(1)), strict=True)
+        for at, (name, present, sure, means) in enumerate(rows):
+            mask = (
+                drawn(spec, best[at].view(spec.label_shape).numpy()) if spec.kind == "segmentation" else None
+            )
+            prediction = "; ".join(compress(spec.classes, present))
+            yield Prediction(name, prediction, sure, dict(zip(spec.classes, means, strict=True)), mask)
 
     def _next_word(self, name: str, chances: Tensor) -> Prediction:
         """Of the ledger's own words, the likeliest that has a name."""
@@ -69,3 +75,12 @@ class Predictor:
         else:
             word = self._tokenizer.decode([best], skip_special_tokens=False) if self._tokenizer else str(best)
         return Prediction(name, word, round(float(chances[first + best]), 4))
+
+
+def _own_outputs(name: str, outputs: list[float]) -> Prediction:
+    values = {f"output {at}": round(value, 4) for at, value in enumerate(outputs)}
+    return Prediction(name, float(f"{outputs[0]:.8g}"), None, values)
+
+
+def _rounded(chances: Tensor) -> list[Any]:
+    return chances.round(decimals=4).tolist()
