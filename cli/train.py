@@ -38,7 +38,7 @@ from ledger.storage.outputs import Output
     help="classification, binary, multi-label, regression, segmentation, next-word, language-model "
     "or custom. Default: what the data suggests.",
 )
-@click.option("--classes", multiple=True, metavar="NAME", help="A class. Default: the validation data's.")
+@click.option("--classes", multiple=True, metavar="NAME", help="Once for each class. Default: the data's.")
 @click.option("--text", metavar="COLUMN", help="Learn from this column of free text.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out, such as an id.")
 @click.option("--categorical", multiple=True, metavar="COLUMN", help="A column whose numbers are codes.")

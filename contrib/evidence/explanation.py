@@ -30,8 +30,8 @@ _TERMS = (
     ),
     (
         "Turns",
-        "The scored rounds in which its update had an effect of its own. If that is 70% of its "
-        "rounds or more, they all count.",
+        "Its scored rounds, if its updates had on average at least 70% of a full effect of their own. With "
+        "less, its turns fall in proportion: 10 rounds at 35% are 5 turns.",
     ),
     (
         "Range",

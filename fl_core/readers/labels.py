@@ -68,7 +68,7 @@ def _describe_one(labels: Column, reading: Reading) -> dict[str, Any]:
     if len(set(map(key, classes))) < max(len(classes), 2):
         raise InputError(
             f"classification needs two or more different classes, not {listing(classes)}; "
-            "give a validation file that has them, or list them with --classes"
+            "give a validation file that has them, or give --classes once for each"
         )
     if reading.task == "binary" and len(classes) > 2:
         raise InputError(f"a binary task has two classes, not {listing(classes)}")
@@ -87,7 +87,7 @@ def _encode_one(spec: DataSpec, labels: Column) -> NDArray[np.int64]:
     labels.refuse(
         unknown,
         f"is not one of the classes ({listing(spec.classes)})",
-        "a new run can list it with --classes",
+        "a new run can take it if you give --classes once for each class",
     )
     return np.array(found, np.int64)
 

@@ -51,7 +51,8 @@ class Replay:
             )
         if self._spot and self._spot.recorded:
             self._audit.notes.append(self._spot.assurance())
-            self._audit.not_checked.append("the measurements outside the sample")
+            if self._spot.drawn < self._spot.recorded:
+                self._audit.not_checked.append("the measurements outside the sample")
         if self._skipped:
             count, first = len(self._skipped), self._skipped[0]
             message = f"{count} rounds were not replayed, from round {first}; go on with --resume"

@@ -42,6 +42,6 @@ class Spot:
         caught = math.floor(1000 * -math.expm1(-_DRAWS / 100)) / 1000
         return (
             f"{self.drawn:,} of {self.recorded:,} cells were measured again, drawn by their effect on the "
-            f"money. Edits that move 1% of the budget would be caught {caught:.1%} of the time, if no loss "
-            "is off by more than its recorded distance from its sample's median plus the usual such distance"
+            f"money. Edits that move 1% of the budget would be caught {caught:.1%} of the time, unless they "
+            "hide very large values behind ordinary ones"
         )

@@ -18,6 +18,7 @@ from fl_core.models import ModelFile, make_module, name_or_file, usual_model
 from fl_core.modules import capture
 from fl_core.precision import narrowed, narrowest
 from fl_core.preprocessing import DataSpec
+from fl_core.readers.names import listing
 from fl_core.samples import Samples
 from fl_core.schema import explain
 from fl_core.tasks import task_of
@@ -146,7 +147,12 @@ class Charter:
     def resolution(self) -> str | None:
         """How finely the validation set can tell members apart, if the rule can say."""
         counts = np.bincount(task_of(self.data, self.module).groups(self.validation.y))
-        return rule_for(self.rules.scoring, self.task.pot_count).resolution(counts.tolist())
+        found = rule_for(self.rules.scoring, self.task.pot_count).resolution(counts.tolist())
+        if found and self.data.kind == "classification":
+            present = set(self.validation.y.tolist())
+            if absent := [name for at, name in enumerate(self.data.classes) if at not in present]:
+                return f"{found}. None is of the class {listing(absent)}, so knowing it earns nothing"
+        return found
 
     @property
     def task(self) -> TaskSpec:

@@ -190,7 +190,7 @@ def _facts(report: Report, payee: Payee) -> list[tuple[str, str]]:
         ("It objects that", "; ".join(objections)),
         ("Rejections", _by_reason(conduct.rejections)),
         ("Clipped updates", _in_part(conduct.clipped, "{} kept")),
-        ("Rounds of little effect", _in_part(conduct.slight, "{} counted") if by_score else ""),
+        ("Rounds of little effect", _in_part(conduct.slight, "{} of a full effect") if by_score else ""),
         ("Membership", ", ".join(changes)),
         ("Key", payee.key),
     ]

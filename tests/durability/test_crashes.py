@@ -71,9 +71,10 @@ def _ctrl_c_raises():
 @pytest.mark.parametrize(
     ("fault", "status", "stride"),
     [
-        (kill, -signal.SIGKILL, 1),
+        (kill, -signal.SIGKILL, 4),
         (disk_full, 2, 3),
         (interrupt, 130, 7),
+        pytest.param(kill, -signal.SIGKILL, 1, marks=pytest.mark.full),
         pytest.param(disk_full, 2, 1, marks=pytest.mark.full),
         pytest.param(interrupt, 130, 1, marks=pytest.mark.full),
     ],

@@ -67,6 +67,19 @@ def test_the_resolution_is_told_before_the_first_round(tmp_path):
     assert told.startswith("30 validation samples like these are too few to rank members")
 
 
+def test_a_class_that_the_validation_set_lacks_is_named_before_the_first_round(tmp_path):
+    (table := tmp_path / "rows.csv").write_text(
+        "x,label\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(40))
+    )
+    (own := tmp_path / "own.csv").write_text(
+        "x,label\n" + "".join(f"{n}.5,{'abc'[n % 3]}\n" for n in range(39))
+    )
+    flags = ["--validation", table, "--client", f"north={own}", *(f"--classes={name}" for name in "abc")]
+    assert (
+        "None is of the class c," in ledger("train", *flags, "--rounds", "1", "--out", tmp_path / "run").err
+    )
+
+
 def test_rare_classes_make_the_resolution_coarser():
     assert "27% or more" in resolution([1000, 1000])
     assert "too few" in resolution([1990, 10])
