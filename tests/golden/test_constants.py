@@ -141,11 +141,12 @@ def cases(archives):
     "constant", [*cases(FORMAT_1), *cases(FORMAT_2)], ids=lambda constant: constant.label
 )
 def test_changing_it_breaks_a_stored_ledger(goldens, constant):
-    for golden in goldens(constant.archives):
+    for at, golden in enumerate(ledgers := goldens(constant.archives)):
         check_unchanged(golden)
         with pytest.MonkeyPatch.context() as patch:
             change(patch, constant)
             if not holds(golden):
+                ledgers.insert(0, ledgers.pop(at))  # a few ledgers catch most changes, so try those first
                 return
     pytest.fail("every stored ledger still holds")
 
