@@ -50,6 +50,7 @@ EXEMPT = {
     "_LEAST_SENSITIVITY": "which cells a spot audit prefers",
     "_HELP_TO_FORFEIT": "the same",
     "_UNSEEN": "which sentence explains a share",
+    "_MOST_POTS": "how many pots a statement names",
     "MAX_INVITED": "a limit on size, which only a ledger of a thousand members would meet",
     "MAX_MEMBERS": "the same",
 }
