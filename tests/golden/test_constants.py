@@ -38,11 +38,15 @@ LATER = (
     "TOLERANCE.predicted",
     "_MOST_LABELS",
     "IGNORED",
+    "_WEIGHT_UNIT",
+    "_LEAST_SLOPE",
 )
 EXEMPT = {
     "_AT_ONCE": "how many values are handled at a time, which changes no result",
     "_ROWS_AT_ONCE": "the same",
     "_MOST_HALVINGS": "the same",
+    "_BACKWARDS.cpu": "the same",
+    "_BACKWARDS.cuda": "the same",
     "_NEAR_TIE": "when a cell is measured again in float64, whose value is the true one either way",
     "LARGE": "the same",
     "_SENTINELS": "the same",
