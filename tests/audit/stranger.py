@@ -236,7 +236,7 @@ class Verifier:
         self.rules, self.model, self.commitment = genesis["rules"], genesis["weights"], genesis["commitment"]
         self.game, task = self.rules["scoring"]["game"], genesis["task"]
         assert self.game in GAMES[self.format]
-        assert list(task) == NEWEST["TaskSpec" if self.format == 1 else "TaskOutline"]
+        assert required(task) == NEWEST["TaskSpec" if self.format == 1 else "TaskOutline"]
         self.pots = max(task["pots"]) + 1 if self.format == 1 else task["pot_count"]
         self.fees = [Fraction(self.rules["payout"].get(fee, 0)) for fee in ("base_fee", "size_fee")]
         assert sum(self.fees) <= 1
