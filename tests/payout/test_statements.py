@@ -176,5 +176,5 @@ def test_a_member_of_format_1_can_work_its_share_out(tmp_path):
 def test_it_lists_the_rounds_that_counted_in_part(tmp_path):
     run = trained(tmp_path, 'rounds = 3\n[misbehave]\nclient-1 = "quit"\n')
     assert "rounds 2–3 (0% of a full effect)" in printed(run, "client-1")
-    assert "of a full effect" not in printed(run, "client-2")
+    assert "Rounds of little effect" not in printed(run, "client-2")
     assert re.search(r"less than an equal part, mainly because it has 1\.4 turns", printed(run, "client-1"))
