@@ -4,12 +4,14 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from fl_core.augmentation import augmented
 from fl_core.devices import free_memory, repeatable, too_small
+from fl_core.graphs import Gradients, Graphed, is_steady
 from fl_core.modules import capture, layout_of, state_dict, upload
 from fl_core.rules import TrainingRules
 from fl_core.samples import Samples
@@ -31,13 +33,16 @@ class Trainer:
 
     def __init__(self, module: nn.Module, task: Task, rules: TrainingRules, device: torch.device) -> None:
         self._layout = layout_of(module)
-        self._task, self._rules, self._device = task, rules, device
-        self._mixed = rules.mixed_precision and device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        self._rules, self._device = rules, device
+        mixed = rules.mixed_precision and device.type == "cuda" and torch.cuda.is_bf16_supported(False)
         with self._memory_explained():
             self._module = copy.deepcopy(module).to(device).train()
             if all(tensor.dim() != 5 for tensor in self._module.state_dict().values()):
                 self._module.to(memory_format=torch.channels_last)
         self._parameters: list[Tensor] = [each for each in self._module.parameters() if each.requires_grad]
+        self._gradients: Gradients = partial(_gradients, self._module, self._parameters, task, mixed)
+        if device.type == "cuda" and is_steady(module, task):
+            self._gradients = Graphed(self._gradients)
 
     def place(self, data: Samples) -> DeviceSamples:
         """Put a client's data on the device, where it stays for the whole run, if there is room."""
@@ -64,7 +69,10 @@ class Trainer:
         for _ in range(rules.epochs):
             # Drawn on the host, so that the order does not depend on whether the card had room for the data.
             for batch in torch.randperm(len(y)).to(x.device, non_blocking=True).tensor_split(batches):
-                gradients = self._gradients(*(part.index_select(0, batch).to(self._device) for part in data))
+                inputs, targets = (part.index_select(0, batch).to(self._device) for part in data)
+                if rules.augment:
+                    inputs, targets = augmented(inputs, targets, rules.augment)
+                gradients = self._gradients(inputs, targets)
                 with torch.no_grad():
                     if start:
                         drift = torch._foreach_sub(self._parameters, start)
@@ -76,14 +84,6 @@ class Trainer:
                         gradients = torch._foreach_mul(gradients, factor)
                     step(gradients)
                 del gradients
-
-    def _gradients(self, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
-        if self._rules.augment:
-            x, y = augmented(x, y, self._rules.augment)
-        with torch.autocast("cuda", torch.bfloat16) if self._mixed else nullcontext():
-            outputs = self._module(x)
-        loss = self._task.training_loss(outputs.float(), y)
-        return torch.autograd.grad(loss, self._parameters, materialize_grads=True)
 
     def _optimiser(self, rate: float) -> Callable[[Sequence[Tensor]], None]:
         """A function that takes one step along the given gradients."""
@@ -114,6 +114,14 @@ class Trainer:
             raise too_small(
                 self._device, f"train this model in batches of {self._rules.batch_size}"
             ) from error
+
+
+def _gradients(
+    module: nn.Module, parameters: list[Tensor], task: Task, mixed: bool, x: Tensor, y: Tensor
+) -> tuple[Tensor, ...]:
+    with torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if mixed else nullcontext():
+        outputs = module(x)
+    return torch.autograd.grad(task.training_loss(outputs.float(), y), parameters, materialize_grads=True)
 
 
 def _room(device: torch.device) -> int:

@@ -8,7 +8,7 @@ fx, autograd and inference mode. A dispatch mode spreads the marks and counts by
 for mixed devices, an operator with no CUDA kernel and a full card. A function mode handles `device=`, `.to`,
 `.cpu`, `.cuda` and `.numpy`. `Tensor.device` names the card, so every Python branch for CUDA runs, torch's
 own too. Each card has its own random generator, recurrent weights move as under cuDNN, and the gradients that
-CUDA adds up in any order are perturbed.
+CUDA adds up in any order are perturbed. A graph repeats the operators that were recorded, and no Python.
 
 It cannot show CUDA's rounding, TF32, speed, asynchrony, cuDNN's workspaces and limits, fragmentation, dtypes
 that a kernel lacks, C++ branches on `is_cuda()`, or other threads and processes (Dask workers, Flower nodes).
@@ -80,6 +80,8 @@ class _Driver:
         #: The card of the call in progress, on which torch's C++ makes its own new tensors.
         self.inside = None
         self.moving = self.may_not_wait = False
+        #: The graph that is being recorded.
+        self.graph = None
 
     def card(self, device=None):
         """None for the host."""
@@ -100,8 +102,36 @@ class _Driver:
             setattr(self, name, before)
 
     def wait(self, why):
-        if self.may_not_wait:
+        if self.may_not_wait or self.graph:
             raise RuntimeError(f"called a synchronizing CUDA operation: {why}")
+
+
+class _Graph:
+    def __init__(self):
+        self.calls, self.before = [], {}
+
+    def keep(self, tensors):
+        for each in tensors:
+            if (storage := _storage(each)) not in self.before:
+                self.before[storage] = storage.clone()
+
+    def replay(self):
+        with torch.no_grad():
+            for func, args, kwargs, results in self.calls:
+                for place, value in zip(_tensors([results]), _tensors([func(*args, **kwargs)]), strict=True):
+                    if _storage(place) is not _storage(value):
+                        place.data.copy_(value, non_blocking=True)
+
+
+@contextmanager
+def _recording(driver, graph):
+    """CUDA runs nothing while it records, so what ran here is undone."""
+    with driver.having("graph", graph):
+        yield
+    with driver.having("moving", True):
+        for storage, before in graph.before.items():
+            storage.copy_(before)
+    graph.before.clear()
 
 
 def _storage(tensor):
@@ -160,7 +190,11 @@ class _Kernels(TorchDispatchMode):
                 driver.wait("copy_")
             return func(*args, **kwargs)
         self._admit(func, args, given, card)
+        if driver.graph:
+            driver.graph.keep(given)
         result = self._launch(func, args, kwargs, card)
+        if driver.graph:
+            driver.graph.calls.append((func, args, kwargs, result))
         kept = [_storage(each) for each in given]
         for each in _tensors([result]):
             if _storage(each) not in kept:
@@ -297,6 +331,9 @@ def cards(*installed):
         "manual_seed": lambda seed: card().generator.manual_seed(seed),
         "manual_seed_all": lambda seed: [each.generator.manual_seed(seed) for each in installed],
         "synchronize": lambda device=None: None,
+        "Stream": lambda: None,
+        "CUDAGraph": _Graph,
+        "graph": lambda graph, **_options: _recording(driver, graph),
         "set_sync_debug_mode": lambda mode: setattr(driver, "may_not_wait", mode == "error"),
     }
     tensor = {"device": lambda card: card.device, "is_cuda": lambda _: True, "is_cpu": lambda _: False}

@@ -27,13 +27,45 @@ def trainer(module, device=CUDA, **rules):
 @pytest.mark.parametrize("name", ["mlp", "cnn", "resnet18"])
 def test_a_client_trains_without_waiting_for_the_device(name):
     one = trainer(module := build_model(name, (1, 8, 8), 3))
-    one.train(weights_of(module), placed := one.place(DATA), 0)
+    for _ in range(2):  # recording a graph waits, once
+        one.train(weights_of(module), placed := one.place(DATA), 0)
     torch.cuda.set_sync_debug_mode("error")
     try:
         one.descend(placed, 3)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert one.train(weights_of(module), placed, 0).data != weights_of(module).data
+
+
+@pytest.mark.parametrize(
+    ("name", "rules"),
+    [
+        ("mlp", {}),
+        ("mlp", {"optimiser": "adamw", "learning_rate": "0.001", "schedule": "cosine"}),
+        ("cnn", {"momentum": "0.9", "proximal": "0.1", "clip": "0.5", "augment": ("crop", "flip")}),
+        pytest.param("cnn", {"mixed_precision": True}, marks=pytest.mark.full),
+        pytest.param("resnet18", {}, marks=pytest.mark.full),
+    ],
+)
+def test_a_graph_gives_the_bytes_of_the_usual_steps(name, rules, monkeypatch):
+    base, replays = weights_of(module := build_model(name, (1, 8, 8), 3)), []
+
+    def updates():
+        one = trainer(module, batch_size=10, **rules)  # in batches of 10 and of 9
+        return [one.train(base, one.place(DATA), seed, seed / 2).data for seed in range(2)]
+
+    replay = torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    graphed = updates()
+    monkeypatch.setattr("fl_core.training.is_steady", lambda *_: False)
+    assert (updates() == graphed, len(replays)) == (True, 14)
+
+
+def test_a_models_own_code_runs_in_every_step():
+    module, calls = build_model("mlp", (1, 8, 8), 3), []
+    module[1].register_forward_hook(lambda *_: calls.append(1))
+    (one := trainer(module, batch_size=8)).train(weights_of(module), one.place(DATA), 0)
+    assert len(calls) == 12
 
 
 def pooled(pool):
