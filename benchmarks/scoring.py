@@ -1,12 +1,7 @@
 """Whole rounds of scoring: every side on the same updates, with its time, its cells and its error."""
 
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
@@ -71,24 +66,18 @@ class Contest:
 
     def shapiq(self) -> Iterator[object]:
         """The least budget that matches our distance. Its coalitions cost what the plain loop's do."""
+        from benchmarks import shapiq_peer  # it takes seconds to load, and only this part needs it
+
         players, everything = len(self._run.chain.roster.seats), np.arange(self._samples)
         inside = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(float)
         tables = [
-            self._lookup.cells([Grid(each.facts.aggregate.mixture, inside, everything, ("judge",))])[0][0]
-            .mean(1)
-            .tolist()
+            self._lookup.cells([Grid(each.facts.aggregate.mixture, inside, everything, ("judge",))])[0][
+                0
+            ].mean(1)
             for each in self._run.rounds
         ]
-        command = [
-            os.environ.get("SHAPIQ_PYTHON", sys.executable),
-            Path(__file__).with_name("shapiq_peer.py"),
-        ]
-        peer = json.loads(subprocess.check_output(command, input=json.dumps(tables), text=True))
-        ours = self._distance("screened")
-        budget, name, _ = next(
-            (each for each in peer["found"] if each[2] <= ours), (2**players, "enumeration", 0)
-        )
-        yield f"{name}, {budget} coalitions ({peer['version']})"
+        name, budget = shapiq_peer.cheapest(np.array(tables), self._distance("screened"))
+        yield f"{name}, {budget} coalitions"
         yield times(self._plain_seconds * budget / 2**players / self._screened_seconds)
 
     def _timed(self, estimator: str, meter: Meter) -> tuple[float, float]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,6 @@ from contrib.merit.estimators.enumeration import every_coalition
 from contrib.meter import Grid
 from fl_core.devices import choose_device
 
-_Result = TypeVar("_Result")
 _SCRATCH = tempfile.TemporaryDirectory()
 
 #: How many coalitions the plain loop is timed on. Every coalition costs it the same.
@@ -90,7 +89,7 @@ class Workloads:
         return fastest(lambda: plain.cells([grid]))[0] * 2 ** grid.mix.shape[1] / len(grid.mix)
 
 
-def fastest(action: Callable[[], _Result]) -> tuple[float, _Result]:
+def fastest[Result](action: Callable[[], Result]) -> tuple[float, Result]:
     """The best of up to five tries, since other work on the machine can only add time."""
     seconds: list[float] = []
     while len(seconds) < 5 and sum(seconds) < 3:

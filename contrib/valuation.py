@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from fl_core.aggregation import Aggregate
 from fl_core.exact import Bools, Floats, Ints
 from fl_core.tensorfile import Bytes
 from fl_core.weights import Weights
-
-_Model = TypeVar("_Model")
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class History:
         return cls(np.zeros((0, samples), bool), np.zeros((0, samples), np.int64))
 
 
-def public_models(before: Sequence[_Model], initial: _Model, rounds: int) -> list[_Model]:
+def public_models[Model](before: Sequence[Model], initial: Model, rounds: int) -> list[Model]:
     """Of the models `before` the base, newest first: the last few, and then the initial one."""
     return [*before[:MEMORY], *([initial] if rounds > MEMORY else [])]
 

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, ValidationEr
 
 from fl_core.errors import InputError
 
-_Model = TypeVar("_Model", bound=BaseModel)
 _Item = TypeVar("_Item")
 
 #: The most columns, classes or words.
@@ -39,7 +38,7 @@ def explain(error: ValidationError) -> str:
     return f"{place}: {reason}" if place else reason
 
 
-def validated(kind: type[_Model], fields: Mapping[str, Any]) -> _Model:
+def validated[Model: BaseModel](kind: type[Model], fields: Mapping[str, Any]) -> Model:
     """For fields that a user gave."""
     try:
         return kind.model_validate(fields)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -30,8 +30,6 @@ from ledger.simulation.config import make_config
 IMAGES = ("cifar10", "fashion-mnist", "mnist")
 DATA = (*IMAGES, "imdb", "text")
 
-_Value = TypeVar("_Value")
-
 
 class Result(NamedTuple):
     caption: str
@@ -46,7 +44,7 @@ class Setting:
     device: torch.device
     seed: int
 
-    def pick(self, small: _Value, paper: _Value) -> _Value:
+    def pick[Value](self, small: Value, paper: Value) -> Value:
         return paper if self.size == "paper" else small
 
     @property

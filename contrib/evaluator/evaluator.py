@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -40,7 +39,6 @@ from fl_core.samples import Samples
 from fl_core.tasks import Task
 from fl_core.weights import Weights
 
-_Result = TypeVar("_Result")
 _Loaded = CheckedCoalitions | PlainCoalitions
 
 _SENTINELS = 16
@@ -127,7 +125,7 @@ class Evaluator:
         self._dtype = torch.float64
         return self._read(grids, torch.float64)
 
-    def _within_memory(self, work: Callable[[], _Result]) -> _Result:
+    def _within_memory[Result](self, work: Callable[[], Result]) -> Result:
         """Each time that the card is full, start again with half as much at once."""
         while True:
             try:

@@ -17,7 +17,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from fl_core.errors import InputError
 from fl_core.models import ModelFile
@@ -33,7 +33,6 @@ with needing("cluster"):
     import distributed
     from distributed.comm.core import CommClosedError
 
-_Result = TypeVar("_Result")
 
 #: Seconds: to connect, to wait for a cluster with no worker, and between looks at who is alive.
 _CONNECTING, _PATIENCE, _LOOK = 30, 600, 0.5
@@ -89,18 +88,18 @@ class Pool:
         held.callback(self._close)
         self._look()
 
-    def submit(
+    def submit[Result](
         self,
-        job: Callable[[worker.Workspace], _Result],
+        job: Callable[[worker.Workspace], Result],
         blobs: Mapping[bytes, Bytes],
         spare: Collection[bytes] = (),
-    ) -> Future[_Result]:
+    ) -> Future[Result]:
         """The worker gets these blobs and those of genesis first, and drops all others but the `spare`."""
         queued = _Job(zlib.compress(pickle.dumps(job), 1), {**self._lasting, **blobs}, spare)
         self._queue.put(queued)
         return queued.outcome
 
-    def result(self, outcome: Future[_Result]) -> _Result:
+    def result[Result](self, outcome: Future[Result]) -> Result:
         """Takes on new workers while it waits."""
         while True:
             self._look()

@@ -13,14 +13,12 @@ import time
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fl_core.tensorfile import Bytes
 from ledger.chain.blocks import Signed
 from ledger.chain.state import Chain
 from ledger.storage.folder import allow_open_files, map_file
-
-_Thing = TypeVar("_Thing")
 
 #: Seconds after which a workspace is taken for that of a client that was killed, and cleared.
 _ABANDONED = 3600
@@ -68,12 +66,12 @@ class Workspace:
     def checkpoints(self) -> Iterable[str]:
         return ()
 
-    def kept(self, role: str, make: Callable[[], _Thing], version: object = None) -> _Thing:
+    def kept[Thing](self, role: str, make: Callable[[], Thing], version: object = None) -> Thing:
         """The one thing in this role, which is made again only for another version."""
         if role not in self._kept or self._kept[role][0] != version:
             self._kept.pop(role, None)
             self._kept[role] = version, make()
-        thing: _Thing = self._kept[role][1]
+        thing: Thing = self._kept[role][1]
         return thing
 
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import pycountry
 from schwifty import BIC, IBAN
@@ -17,8 +16,6 @@ from fl_core.readers.names import key, listing
 from fl_core.readers.sheets import Sheet
 from ledger.chain.errors import HIDDEN
 from ledger.payout.formats.csv import as_text
-
-_Code = TypeVar("_Code", IBAN, BIC)
 
 _REQUIRED = ("id", "name", "iban")
 #: Each optional column, under any of its names.
@@ -80,7 +77,7 @@ def party(
     return Party(name, _checked(whose, IBAN, iban), _checked(whose, BIC, bic) if bic else None, place)
 
 
-def _checked(whose: str, kind: type[_Code], text: str) -> _Code:
+def _checked[Code: (IBAN, BIC)](whose: str, kind: type[Code], text: str) -> Code:
     try:
         return kind(re.sub(rf"(?i)^{kind.__name__}[:\s]|[\s-]", "", text))
     except SchwiftyException as error:

@@ -7,11 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Generic, TypeVar
 
 import torch
-
-_Job = TypeVar("_Job")
 
 #: A larger model keeps every core busy by itself, and a copy for each would take too much memory.
 _MOST_BYTES = 2**24
@@ -24,10 +21,10 @@ def cores_for(device: torch.device, model_bytes: int, clients: int) -> int:
     return cores if worth_it and clients >= cores else 1
 
 
-class SideBySide(Generic[_Job]):
+class SideBySide[Job]:
     """Forked processes that share this one's data. They end when their pipes close, however this one ends."""
 
-    def __init__(self, work: Callable[[_Job], bytes], cores: int) -> None:
+    def __init__(self, work: Callable[[Job], bytes], cores: int) -> None:
         self._work, self._pipes, self._children = work, list[Connection](), list[int]()
         for _ in range(cores if cores > 1 else 0):
             ours, theirs = multiprocessing.Pipe()
@@ -37,7 +34,7 @@ class SideBySide(Generic[_Job]):
             self._pipes.append(ours)
             self._children.append(child)
 
-    def map(self, jobs: Iterable[_Job]) -> Iterator[bytes]:
+    def map(self, jobs: Iterable[Job]) -> Iterator[bytes]:
         """Each result, in order. Read them all before the next call."""
         if not self._pipes:
             yield from map(self._work, jobs)
@@ -61,14 +58,14 @@ class SideBySide(Generic[_Job]):
             os.waitpid(child, 0)
 
 
-def _give(pipe: Connection, jobs: Iterator[_Job]) -> bool:
+def _give[Job](pipe: Connection, jobs: Iterator[Job]) -> bool:
     for job in jobs:
         pipe.send(job)
         return True
     return False
 
 
-def _serve(work: Callable[[_Job], bytes], pipe: Connection) -> None:
+def _serve[Job](work: Callable[[Job], bytes], pipe: Connection) -> None:
     """Every other descriptor is closed first, so that no lock on the ledger outlives the coordinator."""
     with suppress(BaseException):
         os.closerange(3, pipe.fileno())

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from pydantic import ValidationError
 
@@ -14,8 +14,6 @@ from fl_core.errors import InputError
 from fl_core.schema import Record, explain
 
 PARTIAL = ".partial"
-
-_Record = TypeVar("_Record", bound=Record)
 
 
 @contextmanager
@@ -69,7 +67,7 @@ def read_small(path: Path, most_bytes: int = 2**20) -> str:
     return text
 
 
-def read_record(kind: type[_Record], path: Path, most_bytes: int, complaint: str) -> _Record:
+def read_record[Kind: Record](kind: type[Kind], path: Path, most_bytes: int, complaint: str) -> Kind:
     """A JSON file that a user names. `complaint` says what the file is not, if it does not fit."""
     try:
         return kind.model_validate_json(read_small(path, most_bytes))

@@ -1,11 +1,12 @@
 """Other people's witnesses and verifiers."""
 
 import os
-import shutil
 import socket
 import subprocess
+import sys
 import time
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -31,11 +32,13 @@ def test_tlog_scales_verifies_the_final_checkpoint(parties, room, witnesses):
 
 
 def test_aics_witness_cosigns_one_history_and_no_other(parties, empty_room):
-    require(shutil.which("aics-witness"), "aics-witness is not installed")
+    require(
+        (program := Path(sys.executable).with_name("aics-witness")).exists(), "aics-witness is not installed"
+    )
     environment = os.environ | {"AICS_WITNESS_CONFIG": str(parties.folder / "witness.json")}
 
     def aics(*arguments):
-        return subprocess.check_output(["aics-witness", *arguments], env=environment, text=True)
+        return subprocess.check_output([program, *arguments], env=environment, text=True)
 
     key = next(word for word in aics("init", "--name", "w.example.org").split() if word.count("+") > 1)
     (parties.folder / "policy").write_text(
@@ -44,9 +47,7 @@ def test_aics_witness_cosigns_one_history_and_no_other(parties, empty_room):
     parties.found('witnesses = "policy"')
     *_, origin, _, log = parties.federation("witnesses").out.split()
     aics("add-log", "--origin", origin, "--vkey", log)
-    with subprocess.Popen(
-        ["aics-witness", "serve", "--listen", f"127.0.0.1:{port}"], env=environment
-    ) as server:
+    with subprocess.Popen([program, "serve", "--listen", f"127.0.0.1:{port}"], env=environment) as server:
         try:
             while server.poll() is None:
                 with socket.socket() as probe:

@@ -1,7 +1,6 @@
 """A Flower app in a folder on this machine. Nothing that comes over the wire is ever loaded."""
 
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from flwr.app import ArrayRecord, UserConfig
@@ -15,10 +14,8 @@ from fl_core.modules import state_dict
 from fl_core.weights import Weights
 from ledger.flower.client import OWN_ERRORS
 
-_App = TypeVar("_App", ClientApp, ServerApp)
 
-
-def load(kind: type[_App], folder: Path) -> tuple[_App, UserConfig]:
+def load[App: (ClientApp, ServerApp)](kind: type[App], folder: Path) -> tuple[App, UserConfig]:
     """The app, and the run configuration in its `pyproject.toml`."""
     try:
         reference = get_project_config(folder)["tool"]["flwr"]["app"]["components"][kind.__name__.lower()]

@@ -1,14 +1,10 @@
 """Requests and replies as the content of Flower's messages."""
 
-from typing import TypeVar
-
 import msgpack
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 
 from ledger.chain.encoding import pack
 from ledger.flower.messages import Reply, Request
-
-_Record = TypeVar("_Record", Request, Reply)
 
 _KEY = "ledger"
 #: Each travels as an array of its own, which the SuperLink stores once however many requests hold it.
@@ -23,7 +19,7 @@ def wrap(record: Request | Reply) -> RecordDict:
     return RecordDict({_KEY: ArrayRecord(arrays)})
 
 
-def unwrap(kind: type[_Record], message: Message) -> _Record | None:
+def unwrap[Kind: (Request, Reply)](kind: type[Kind], message: Message) -> Kind | None:
     """None for whatever is not one of that kind."""
     try:
         parts = {name: array.data for name, array in message.content.array_records[_KEY].items()}
