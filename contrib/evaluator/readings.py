@@ -1,7 +1,5 @@
 """From outputs to the quantities that a grid asks for."""
 
-from typing import cast
-
 import torch
 from torch import Tensor
 
@@ -17,6 +15,8 @@ from fl_core.tasks import Task
 _TIE, _NEAR_TIE = 2.0**-30, 2.0**-16
 #: A sample with a smaller slope says little of how far a step moves its outputs.
 _LEAST_SLOPE = 2.0**-6
+#: Where a small step moves a sample's outputs by more than this, so may rounding: float32 is unsure of it.
+_JUMP = 8.0
 
 
 def read_models(task: Task, outputs: Tensor, labels: Tensor, samples: Ints, grid: Grid) -> Tensor:
@@ -98,8 +98,10 @@ def read_probes(task: Task, outputs: Tensor, base: Tensor, targets: Tensor, grid
     slope, change = slope_of(task, targets, grid.mixture, base), outputs - base
     summary = summarise_base(task, base, slope, grid.mixture)
     reach = torch.maximum(outputs.abs().amax(-1), summary[0])
-    moves = task.by_position(change).abs().amax(-1).mean(-1) if "move" in grid.quantities else None
-    return _probed((slope * change).sum(-1), moves, summary, reach, grid)
+    moves = task.by_position(change).abs().amax(-1).mean(-1)
+    readings = _probed((slope * change).sum(-1), moves, summary, reach, grid)
+    readings[-1] |= (moves > _JUMP).any(0)
+    return readings
 
 
 def read_rates(gains: Tensor, summary: Tensor, grid: Grid) -> Tensor:
@@ -108,11 +110,11 @@ def read_rates(gains: Tensor, summary: Tensor, grid: Grid) -> Tensor:
     return _probed(gains, moves, summary, torch.where(gains.isfinite(), summary[0], torch.inf), grid)
 
 
-def _probed(gains: Tensor, moves: Tensor | None, summary: Tensor, reach: Tensor, grid: Grid) -> Tensor:
+def _probed(gains: Tensor, moves: Tensor, summary: Tensor, reach: Tensor, grid: Grid) -> Tensor:
     named = {"gain": gains, "move": moves, "sharpening": summary[2]}
     rows = [
         summary[3 + each.pot] if isinstance(each, Shift) else named[str(each)] for each in grid.quantities
     ]
-    values = torch.stack([cast(Tensor, row).expand_as(gains) for row in rows])
+    values = torch.stack([row.expand_as(gains) for row in rows])
     readings = (torch.where(reach <= UNBOUNDED, values, 0).clamp(-MAX_GAIN, MAX_GAIN) * UNIT).round()
     return torch.cat([readings, ~(reach <= LARGE)[None]]).int()

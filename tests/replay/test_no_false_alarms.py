@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from contrib.meter import MAX_GAIN, UNIT
+from contrib.meter import MAX_GAIN, TOLERANCE, UNIT
 from ledger.audit.auditor import Auditor
 from ledger.chain.run_rules import PRESETS
 from ledger.simulation.simulation import train
@@ -101,6 +101,23 @@ def test_some_ordinary_runs(tmp_path):
 
 def test_near_ties_large_logits_and_overflow(tmp_path):
     check(awkward_runs(), tmp_path, [OTHER_CPU])
+
+
+@pytest.mark.parametrize("seed", [2, 3, 14, 15, 37])
+def test_outputs_that_magnify_rounding_are_recorded_within_tolerance_of_float64(seed, tmp_path, monkeypatch):
+    gaps = []
+
+    def measure(auditor, outcome, _spot):
+        for grid, cells in outcome.measured.grids.items():
+            if grid.quantities in (("move",), ("gain",)):
+                precise = auditor._setup.evaluator.precisely(grid, np.ones(grid.shape[1:], bool))
+                gaps.append(np.abs(precise - grid.measured(cells)).max() / TOLERANCE[grid.quantities[0]])
+        return {}
+
+    monkeypatch.setattr(Auditor, "measure", measure)
+    train(tmp_path / "run", SMALL | OVERFLOWING | {"seed": seed})
+    ledger("verify", tmp_path / "run", "--model", OVERFLOWING["model"])
+    assert max(gaps) < 1
 
 
 def test_the_overflowing_model_does_overflow_in_some_coalitions_only(tmp_path):
