@@ -1,5 +1,6 @@
 """The command group, and the mapping from errors to exit statuses."""
 
+import atexit
 import os
 import sys
 import traceback
@@ -101,6 +102,7 @@ def main() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     status = run(sys.argv[1:])
     if "torch" in sys.modules:  # every file is closed and synced by now, and torch takes long to unload
+        atexit._run_exitfuncs()  # libraries release their semaphores there
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)

@@ -43,7 +43,8 @@ class Matrices:
 
     def add_row(self, samples: Ints, judge: Ints, confidence: Ints) -> Bools:
         """Samples that were left out count as right, and their confidence decays. Returns the judge row."""
-        judged, confident = np.ones(self._samples, bool), np.zeros(self._samples, np.int64)
+        judged = np.ones(self._samples, bool)
+        confident: Ints = np.zeros(self._samples, np.int64)
         if len(samples) < self._samples:
             confident = exact.fixed(self._confidence[-1] * float(self.rules.decay), 1)
         judged[samples], confident[samples] = judge > 0, confidence

@@ -23,7 +23,7 @@ _RUN = 2**14
 
 def fixed(values: ArrayLike, unit: int) -> Ints:
     """Round to whole multiples of 1/unit, ties to even."""
-    return np.rint(np.multiply(values, unit, dtype=np.float64)).astype(np.int64)
+    return np.rint(np.asarray(values, np.float64) * unit).astype(np.int64)
 
 
 def total(values: ArrayLike) -> Floats:
@@ -79,7 +79,8 @@ def integer_product(left: Ints, right: Ints) -> Floats:
     if int(np.abs(left).sum(axis=1).max(initial=0)) * reach >= _EXACT_INTEGERS:
         raise OverflowError("the product is not exact in float64")
     with _thread_pools().limit(limits=1, user_api="blas"):  # its idle threads spin, and would slow torch's
-        return left.astype(np.float64) @ right.astype(np.float64)
+        product: Floats = left.astype(np.float64) @ right.astype(np.float64)
+    return product
 
 
 @cache

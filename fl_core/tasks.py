@@ -134,7 +134,7 @@ class Classification(Task):
         return targets
 
     def absent(self, targets: Ints) -> Ints:
-        return np.setdiff1d(np.arange(self.group_count), self.groups(targets))
+        return np.setdiff1d(np.arange(self.group_count), self.groups(targets)).astype(np.int64)
 
     def blind_loss(self, targets: Ints) -> float | None:
         """With weights, luck on a few heavy samples could beat it."""
@@ -260,7 +260,7 @@ class Segmentation(Positions):
         return self.outputs // self.positions
 
     def absent(self, targets: Ints) -> Ints:
-        return np.setdiff1d(np.arange(self.shiftable), targets)
+        return np.setdiff1d(np.arange(self.shiftable), targets).astype(np.int64)
 
 
 class OwnLoss(Task):

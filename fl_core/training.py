@@ -85,7 +85,7 @@ class Trainer:
                     step(gradients)
                 del gradients
 
-    def _optimiser(self, rate: float) -> Callable[[Sequence[Tensor]], None]:
+    def _optimiser(self, rate: float) -> Callable[[Sequence[Tensor]], object]:
         """A function that takes one step along the given gradients."""
         rules, parameters, decay = self._rules, self._parameters, float(self._rules.weight_decay)
         if rules.optimiser == "sgd" and not rules.momentum and not decay:  # torch.optim takes seconds to load

@@ -51,7 +51,7 @@ def ramp(values: Floats | float, start: float, end: float) -> Floats:
     return np.clip((np.asarray(values, np.float64) - start) / (end - start), 0, 1)
 
 
-def ratio(top: Floats, bottom: Floats) -> Floats:
+def ratio(top: Floats, bottom: Floats | float) -> Floats:
     """Zero where `bottom` is not positive."""
     top, bottom = np.broadcast_arrays(top, bottom)
     return np.divide(top, bottom, out=np.zeros(bottom.shape), where=bottom > 0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from contrib.evidence import notes
 from contrib.evidence.findings import FOLDS, WIDTH, Findings, ramp, ratio
@@ -92,7 +93,7 @@ class EvidenceValuation:
         return np.array([self._members[self.facts.names[at]] for at in players], np.int64)
 
     @cached_property
-    def _known_gains(self) -> Ints:
+    def _known_gains(self) -> NDArray[np.int8]:
         known = self.before.first_gains
         return np.pad(known, ((0, len(self._members) - len(known)), (0, 0)))
 
@@ -102,7 +103,7 @@ class EvidenceValuation:
         return np.logical_not(self._known_gains[self._places].any(axis=1))
 
     @cached_property
-    def _first_gains(self) -> Ints:
+    def _first_gains(self) -> NDArray[np.int8]:
         gains, measured, new = self._known_gains.copy(), self.measured, self._newcomers
         if measured:
             own = self._on_noted(_scaled(measured.gains(measured.cells)[-len(new) :][new])[0])

@@ -105,7 +105,7 @@ class Auditor:
             wrong = np.argwhere(np.abs(precise - recorded[:, picked]) > tolerance)
             if len(wrong):
                 quantity, cell = wrong[0]
-                coalition, sample = batch[cell]
+                coalition, sample = batch[cell].tolist()
                 unit = 1 if grid.quantities[quantity] == "predicted" else UNIT
                 message = (
                     f"the {grid.quantities[quantity]} of sample {grid.samples[sample]} "

@@ -91,7 +91,7 @@ def test_a_federation_survives_kills_a_nan_and_a_late_joiner(parties, machines):
     amounts = parties.audit("south", *MODEL)
     assert amounts.keys() == everyone.keys()
     for name, amount in amounts.items():
-        assert f"{amount / 100:.2f} EUR" in machines.logs[name].read_text().partition("owed in all")[2]
+        assert f"{amount / 100:,.2f} EUR" in machines.logs[name].read_text().partition("owed in all")[2]
     assert (parties.run / "final.checkpoint").read_text().count("— fl-ledger/member/") == 4
     logs = [*machines.logs.values(), *parties.folder.glob("home-*/**/flower.log")]
     assert [log for log in logs if "\x1b" in log.read_text()] == []

@@ -38,7 +38,7 @@ def test_an_honest_run_pays_and_leaves_each_member_its_evidence(parties, room):
         proven = parties.command("auditor", "check-receipt", receipt, *pinned, "--json").json
         assert (proven["member"], proven["round"], proven["outcome"]) == ("south", number, "admitted")
     assert not list(folder.glob("sent/*"))
-    assert f"{amounts['south'] / 100:.2f}" in parties.member("south", "status").out
+    assert f"{amounts['south'] / 100:,.2f}" in parties.member("south", "status").out
     told = parties.member("south", "statement", "-o", "south.txt").err
     assert ("were not checked" in told, "wrote south.txt" in told, "VERIFIED" in told) == (True, True, False)
     assert f"{amounts['south'] / 100:.2f}" in (parties.folder / "south.txt").read_text().replace(",", "")

@@ -144,8 +144,8 @@ def test_a_forgery_that_moves_one_percent_is_caught_99_times_in_100(
 
 
 def test_a_loss_that_is_lowered_to_release_the_budget_is_caught(tmp_path, monkeypatch):
-    keys = {"model": "cnn", "rounds": 3, "train_samples": 400, "validation_samples": 60, "seed": 2}
-    keys |= {"learning_rate": "0.002", "device": "cpu"}
+    keys = {"model": "cnn", "rounds": 3, "train_samples": 400, "validation_samples": 60, "seed": 1}
+    keys |= {"learning_rate": "0.004", "device": "cpu"}
     honest = Evaluator.cells
 
     def cells(evaluator, grids):

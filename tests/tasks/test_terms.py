@@ -188,5 +188,5 @@ def test_every_term_runs_on_a_gpu_and_verifies_on_the_cpu(tmp_path):
     with mock.patch.object(torch, "autocast", wraps=torch.autocast) as autocast:
         result = ledger("train", "--out", tmp_path / "run", *flags)
     assert result.status == 0, result.err
-    autocast.assert_called_with("cuda", torch.bfloat16)
+    autocast.assert_called_with("cuda", torch.bfloat16, cache_enabled=False)
     assert ledger("verify", tmp_path / "run", "--device", "cpu").status == 0
