@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 #: Makes torch use other kernels than this machine's best, as an auditor's laptop would.
 OTHER_CPU = {
     "ATEN_CPU_CAPABILITY": "default",
-    "ONEDNN_MAX_CPU_ISA": "SSE41",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_CBWR": "COMPATIBLE",
     "OMP_NUM_THREADS": "1",
 }

@@ -31,6 +31,8 @@ AVX2 = {
     "OMP_NUM_THREADS": "3",
     "GOMP_SPINCOUNT": "0",
 }
+#: Without AVX2, oneDNN convolves by its reference code, which is a hundred times slower.
+OLD_CPU = OTHER_CPU | {"ONEDNN_MAX_CPU_ISA": "SSE41"}
 OVERFLOWING = {
     "model": f"{ODD}:Overflowing",
     "misbehave": {"client-2": "bias-push"},
@@ -96,7 +98,7 @@ def test_there_are_over_fifty_runs():
 
 
 def test_some_ordinary_runs(tmp_path):
-    check(list(ordinary_runs())[::5], tmp_path, [OTHER_CPU])
+    check(list(ordinary_runs())[::5], tmp_path, [OLD_CPU])
 
 
 def test_near_ties_large_logits_and_overflow(tmp_path):
@@ -111,12 +113,12 @@ def test_outputs_that_magnify_rounding_are_recorded_within_tolerance_of_float64(
         for grid, cells in outcome.measured.grids.items():
             if grid.quantities in (("move",), ("gain",)):
                 precise = auditor._setup.evaluator.precisely(grid, np.ones(grid.shape[1:], bool))
-                gaps.append(np.abs(precise - grid.measured(cells)).max() / TOLERANCE[grid.quantities[0]])
+                gaps.append(np.abs(precise - grid.measured(cells)).max() / TOLERANCE["gain"])
         return {}
 
     monkeypatch.setattr(Auditor, "measure", measure)
     train(tmp_path / "run", SMALL | OVERFLOWING | {"seed": seed})
-    ledger("verify", tmp_path / "run", "--model", OVERFLOWING["model"])
+    assert ledger("verify", tmp_path / "run", "--model", OVERFLOWING["model"]).status == 0
     assert max(gaps) < 1
 
 
