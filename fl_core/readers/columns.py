@@ -23,6 +23,8 @@ def _number(point: str, group: str) -> str:
 
 #: How a number is written with each decimal mark.
 _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
+#: Nothing, or a number that is far below the limit.
+_PLAIN = r"(?:-?[0-9]{1,15}(?:\.[0-9]+)?(?:[eE]-[0-9]{1,2})?)?"
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Column:
     @cached_property
     def numbers(self) -> Floats:
         """NaN where a cell is missing."""
+        if self._is_plain and (self.mark == "." or not self.cells.str.contains(".", regex=False).any()):
+            return self.cells.replace("", None).astype("float64[pyarrow]").to_numpy(float, True, np.nan)
         present = ~self.missing & ~self.matching("[Nn]one|NONE")
         self.refuse(present & ~self.numeric, "is not a number")
         mark = self.mark
@@ -98,9 +102,16 @@ class Column:
         return values
 
     @cached_property
+    def _is_plain(self) -> bool:
+        """Most columns of numbers are as a program wrote them, and need no cleaning."""
+        return bool(self.matching(_PLAIN).all())
+
+    @cached_property
     def _bare(self) -> pd.Series:
         """Without currency signs, and with a spreadsheet's spaces and minus signs made plain."""
         cells = self.cells
+        if self._is_plain:
+            return cells
         for pattern, plain in (
             ("[\u00a0\u202f\u2009’]", " "),
             ("^'| ?[$€£¥] ?", ""),
