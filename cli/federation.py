@@ -138,6 +138,7 @@ def run_federation(run: Path, listen: str | None, app: Path | None, **given: Any
     from fl_core.models import ModelFile
     from ledger.coordinator.coordinator import Settings, resume
     from ledger.flower.server import RoundLimits
+    from ledger.payout.wording import counted
 
     settings = Settings(federation.home, given["device"] or "auto", cluster=given["cluster"])
     limits = RoundLimits(given["deadline"], Decimal(str(given["turnout"])))
@@ -146,7 +147,7 @@ def run_federation(run: Path, listen: str | None, app: Path | None, **given: Any
             coordinator, federation, limits, _Display(coordinator.setup.spec), listen, app
         )
         chain = coordinator.chain
-    click.echo(f"sealed {run} after {chain.rounds} rounds\nledger      {chain.id.hex()}")
+    click.echo(f"sealed {run} after {counted(chain.rounds, 'round')}\nledger      {chain.id.hex()}")
     click.echo(f"checkpoint  {chain.checkpoint}, countersigned in {final}")
     if missing:
         click.echo(

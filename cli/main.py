@@ -72,7 +72,8 @@ def run(arguments: list[str]) -> int:
         error.show()
         return 2
     except (click.Abort, KeyboardInterrupt):
-        click.echo("interrupted" + ("; --resume goes on from here" if "train" in arguments else ""), err=True)
+        advice = "; if the run had begun, --resume goes on from here" if "train" in arguments else ""
+        click.echo(f"interrupted{advice}", err=True)
         return 130
     except Exception as error:
         if "--verbose" in arguments:

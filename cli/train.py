@@ -105,9 +105,10 @@ def train(config: Path | None, resume: bool, seal: bool, **flags: Any) -> None:
 
     from cli.watching import watch_training
     from ledger.audit.verdict import DIVERGED, SIMULATED
+    from ledger.payout.wording import counted
 
     chain = watch_training(Path(out), keys, resume=resume, seal=seal)
-    click.echo(f"sealed {out} after {chain.rounds} rounds\nledger      {chain.id.hex()}")
+    click.echo(f"sealed {out} after {counted(chain.rounds, 'round')}\nledger      {chain.id.hex()}")
     click.echo(f"checkpoint  {chain.checkpoint}\nnote        {SIMULATED}")
     if chain.diverged:
         click.echo(f"note        {DIVERGED.format(chain.diverged)}")

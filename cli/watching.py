@@ -13,7 +13,7 @@ from ledger.audit.inspection import round_figures
 from ledger.chain.blocks import Round
 from ledger.chain.errors import visible
 from ledger.chain.state import Chain
-from ledger.payout.wording import quality
+from ledger.payout.wording import counted, quality
 from ledger.simulation.forecast import written_size, written_time
 from ledger.simulation.simulation import Simulation, Watcher, train
 from ledger.storage.home import Home
@@ -46,7 +46,8 @@ class Display(Watcher):
         self._bar.reset(
             self._task, total=genesis.rules.rounds, completed=chain.rounds, description="training"
         )
-        self._say(f"{genesis.model.name} on {device}: {members} clients, {genesis.rules.rounds} rounds")
+        size = counted(members, "client"), counted(genesis.rules.rounds, "round")
+        self._say(f"{genesis.model.name} on {device}: {', '.join(size)}")
 
     def expected(self, seconds: float, size: int) -> None:
         self._say(f"expect about {written_time(seconds)} and {written_size(size)} of disk")

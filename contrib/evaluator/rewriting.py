@@ -79,8 +79,10 @@ class _Rewriter:
         self._traced = fx.GraphModule(model, _Tracer().trace(model))
         self._modules = dict(self._traced.named_modules())
         self._graph = self._traced.graph
-        interpreter = fx.Interpreter(self._traced, garbage_collect_values=False)
-        interpreter.run(probe.clone())
+        interpreter, (inputs,) = fx.Interpreter(self._traced), self._graph.find_nodes(op="placeholder")
+        # Not `run`: its hidden progress bar takes a system semaphore, which a killed process leaves behind.
+        for node in self._graph.nodes:
+            interpreter.env[node] = probe.clone() if node is inputs else interpreter.run_node(node)
         self._shapes = {node: out.shape for node, out in interpreter.env.items() if isinstance(out, Tensor)}
         self._batch = len(probe)
         self._uses = Counter(name for node in self._graph.nodes for name in self._state_of(node).values())
