@@ -35,7 +35,9 @@ import ledger
 model, terms = make_model(), {"terms": "run/terms.json", "ledger_id": sys.argv[1]}
 x, y = ledger.read("east", "east.npz", **terms)
 # Its worker is forked while the SuperNode runs, and outlives the loop.
-batches = torch.utils.data.DataLoader(range(len(y)), 32, True, num_workers=1, persistent_workers=True)
+batches = torch.utils.data.DataLoader(
+    range(len(y)), 32, True, num_workers=1, persistent_workers=True, multiprocessing_context="fork"
+)
 for number in ledger.join("east", model, **terms):
     for rows in batches:
         model.zero_grad()
