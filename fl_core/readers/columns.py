@@ -78,7 +78,8 @@ class Column:
     def numbers(self) -> Floats:
         """NaN where a cell is missing."""
         if self._is_plain and (self.mark == "." or not self.cells.str.contains(".", regex=False).any()):
-            return self.cells.replace("", None).astype("float64[pyarrow]").to_numpy(float, True, np.nan)
+            parsed = self.cells.replace("", None).astype("float64[pyarrow]")
+            return np.array(parsed.to_numpy(float, na_value=np.nan), np.float64)
         present = ~self.missing & ~self.matching("[Nn]one|NONE")
         self.refuse(present & ~self.numeric, "is not a number")
         mark = self.mark
