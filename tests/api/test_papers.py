@@ -58,6 +58,7 @@ def test_easy_samples_are_among_those_that_are_right(tmp_path):
     assert 50 < row["easy %"] <= row["accuracy %"]
 
 
+@pytest.mark.full
 def test_fedcm_marks_down_random_words_in_files_laid_out_like_penn_treebank(tmp_path):
     for seed, split in enumerate(("train", "valid")):
         (tmp_path / f"ptb.{split}.txt").write_text(story(400, seed))

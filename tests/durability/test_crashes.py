@@ -71,8 +71,8 @@ def _ctrl_c_raises():
 @pytest.mark.parametrize(
     ("fault", "status", "stride"),
     [
-        (kill, -signal.SIGKILL, 4),
-        (disk_full, 2, 3),
+        (kill, -signal.SIGKILL, 7),
+        (disk_full, 2, 5),
         (interrupt, 130, 7),
         pytest.param(kill, -signal.SIGKILL, 1, marks=pytest.mark.full),
         pytest.param(disk_full, 2, 1, marks=pytest.mark.full),

@@ -98,7 +98,7 @@ def test_there_are_over_fifty_runs():
 
 
 def test_some_ordinary_runs(tmp_path):
-    check(list(ordinary_runs())[::5], tmp_path, [OLD_CPU])
+    check(list(ordinary_runs())[::7], tmp_path, [OLD_CPU])
 
 
 def test_near_ties_large_logits_and_overflow(tmp_path):

@@ -184,6 +184,7 @@ def test_the_sample_of_a_format_1_run_is_under_a_tenth_of_its_cells(honest):
     assert 0 < sampled_part(honest(1)[0]) < 0.1
 
 
+@pytest.mark.full
 def test_the_sample_is_a_smaller_part_of_a_longer_run(honest, tmp_path):
     keys = RUN | {"dataset": "fashion-mnist", "data_dir": fashion_mnist(), "rounds": 30}
     train(tmp_path / "run", keys | BY_FORMAT[2])

@@ -71,7 +71,9 @@ def assert_true(cells, module, data, grids):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.full if name == "resnet18" else ()) for name in MODELS]
+)
 def test_every_path_agrees_with_an_eager_loop_in_float64(name, device):
     torch.manual_seed(0)
     build, shape, rewritable = MODELS[name]
