@@ -49,6 +49,7 @@ EXEMPT = {
     "_BACKWARDS.cuda": "the same",
     "_NEAR_TIE": "when a cell is measured again in float64, whose value is the true one either way",
     "LARGE": "the same",
+    "_JUMP": "the same",
     "_SENTINELS": "the same",
     "TOLERANCE.judge": "a judge bit is 0 or UNIT, so any smaller tolerance is as good as none",
     "_LEAST_SENSITIVITY": "which cells a spot audit prefers",
